@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -32,7 +33,8 @@ from contournode.storage.job_log import JobLog
 from contournode.storage.states import JobState
 from contournode.storage.tables import Delivery, Job
 
-ROUNDS = 5
+ROUNDS = 9
+WARM_UP_ROUNDS = 1  # which gives the worker a second job, so that it never waits
 PATIENCE_SECONDS = 180
 DCMTK = Path("/usr/bin")  # pynetdicom installs programs of the same names
 NO_DELAY = {**os.environ, "TCP_NODELAY": "1"}  # or DCMTK waits 40 ms for each image
@@ -106,16 +108,21 @@ def keep_busy(data: DataFolder, job_log: JobLog) -> None:
     wait_for(lambda: JobState.CONTOURING in counts(job_log))
 
 
-def time_receiving(ct: Path, ports: dict[str, int], data: DataFolder, job_log: JobLog) -> dict[str, float]:
+def time_receiving(ct: Path, ports: dict[str, int], data: DataFolder, job_log: JobLog) -> dict[str, list[float]]:
+    """The same sender and files for each receiver, in turns that rotate, while the node's worker contours."""
     seconds: dict[str, list[float]] = {name: [] for name in ports}
-    for _ in range(1 + ROUNDS):  # the first gives the worker a second job, so that it never waits
+    turns = deque(ports)
+    for _ in range(WARM_UP_ROUNDS + ROUNDS):
         make_a_new_series(ct)
-        for name, port in ports.items():
+        for name in turns:
             os.sync()  # or the node's durable writes would wait for what the peers left unwritten
             keep_busy(data, job_log)
-            seconds[name].append(send(ct, port))
+            seconds[name].append(send(ct, ports[name]))
+            if len(seconds[name]) > WARM_UP_ROUNDS:
+                assert counts(job_log).keys() & {JobState.QUEUED, JobState.CONTOURING}, "The worker ran out of jobs."
+        turns.rotate()
     assert JobState.FAILED not in counts(job_log)
-    return {name: median(times[1:]) for name, times in seconds.items()}
+    return {name: times[WARM_UP_ROUNDS:] for name, times in seconds.items()}
 
 
 def time_node(folder: Path, ct: Path) -> None:
@@ -138,8 +145,9 @@ def time_node(folder: Path, ct: Path) -> None:
         ports = {"contournode": node_port, "pynetdicom": python_port, "DCMTK": dcmtk_port}
         seconds = time_receiving(ct, ports, data, job_log)
     print(f"Receiving while a job runs, median of {ROUNDS}; only contournode waits for the disk")
-    for name, taken in seconds.items():
-        print(f"  {name:12} {taken:5.2f} s, {taken / seconds['pynetdicom']:.2f} times pynetdicom's storescp")
+    for name, times in seconds.items():
+        taken = f"{median(times):5.2f} s ({min(times):.2f} to {max(times):.2f})"
+        print(f"  {name:12} {taken}, {median(times) / median(seconds['pynetdicom']):.2f} times pynetdicom's storescp")
 
 
 def main() -> None:

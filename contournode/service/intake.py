@@ -87,7 +87,7 @@ class Intake:
         self.lock = threading.RLock()
 
     def store(self, transfer: Transfer, file: Path) -> None:
-        """Move a synced file into its job, and return once both are safe on the disk.
+        """Move a file into its job, and return once both are safe on the disk.
 
         A structure set joins no job. Raises UnsafeScanError for a file that is damaged or past a limit.
         """
@@ -99,6 +99,7 @@ class Intake:
             return
         facts = _series_facts(header)
         fingerprint = fingerprint_of(file, header, header_bytes)
+        durable.sync(file)  # last, so that the disk has worked while the header was read
         with self.lock:
             # The job changes first: a crash between the two then costs a needless wait, never a missed image.
             with self._job_log.write() as session:
@@ -174,7 +175,8 @@ class Intake:
         is_held = any(_is_same(held, fingerprint, job) for held in versions)
         if not versions and len(folder.names()) >= limits.MAX_SLICES:
             raise UnsafeScanError(f"The series has more than the limit of {limits.MAX_SLICES:,} images.")
-        job.images_kept = True
+        if not job.images_kept:  # any assignment makes SQLAlchemy flush, and most images change nothing in the job
+            job.images_kept = True
 
         if fingerprint.is_image:
             visit.images.add(fingerprint)
@@ -189,7 +191,8 @@ class Intake:
                 log.info("Job %d is receiving again, from %s.", job.id, transfer.source)
             if not is_held:
                 visit.changed = True
-                job.interruption = arrival.interruption or NODE_STOPPED
+                if job.interruption != (interruption := arrival.interruption or NODE_STOPPED):
+                    job.interruption = interruption
                 if versions:
                     job.patient_id, job.study_uid = facts["patient_id"], facts["study_uid"]
         # A later transfer corrects an image. Two versions in one transfer are a conflict, for the job to fail on.

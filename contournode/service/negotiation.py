@@ -67,6 +67,12 @@ def contexts_for(proposed: Iterable[PresentationContext]) -> list[PresentationCo
     ]
 
 
+def refused_ct_syntaxes(proposed: Iterable[PresentationContext]) -> list[str]:
+    """The names of the syntaxes in those offers of CT that have none that the node takes."""
+    offers = (context.transfer_syntax for context in proposed if context.abstract_syntax in CT_SOP_CLASSES)
+    return sorted({syntax.name for offer in offers if set(offer).isdisjoint(CT_SYNTAXES) for syntax in offer})
+
+
 def _acceptable(sop_class: uid.UID, offered: Sequence[uid.UID]) -> list[str | uid.UID]:
     """The sender's own order, which spares it a conversion, but never a lossy syntax before a lossless one."""
     known = CT_SYNTAXES if sop_class in CT_SOP_CLASSES else uid.AllTransferSyntaxes

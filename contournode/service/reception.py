@@ -1,25 +1,22 @@
 """One incoming association, from its request to its end."""
 
 import logging
-import queue
 import re
 import socket
 import threading
 
-from pydicom import Dataset
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
-from pynetdicom.dimse import DIMSEServiceProvider
-from pynetdicom.dimse_messages import DIMSEMessage
-from pynetdicom.dimse_primitives import C_STORE, DimseServiceType
-from pynetdicom.pdu_primitives import A_ASSOCIATE, A_RELEASE, P_DATA
+from pynetdicom.pdu_primitives import A_ASSOCIATE, A_RELEASE
 from pynetdicom.transport import AddressInformation
 
 from contournode.config import Config
+from contournode.dicom.completeness import CT_SOP_CLASSES
 from contournode.errors import UnsafeScanError
 from contournode.service import negotiation
 from contournode.service.intake import CUT_OFF, Intake, Source, Transfer
 from contournode.service.loop import explain
+from contournode.service.requests import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS, Requests
 from contournode.service.upload import Upload
 from contournode.service.wire import MAX_PDU_BYTES, Wire, application_entity, hang_up
 from contournode.storage.data_folder import DataFolder
@@ -27,41 +24,6 @@ from contournode.storage.data_folder import DataFolder
 log = logging.getLogger(__name__)
 
 GREETING_SECONDS = 15  # for the TLS handshake, and again for the association request
-SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000  # PS3.4 B.2.3
-
-_MAX_COMMAND_BYTES = 64 * 1024
-_MAX_UNANSWERED_REQUESTS = 8  # the standard allows one
-_REQUEST_WAIT_SECONDS = 0.01  # a release or an abort is noticed only between two waits
-
-
-class _StreamingDimse(DIMSEServiceProvider):
-    """Gives each message an Upload to gather its data set in."""
-
-    def __init__(self, association: Association, data: DataFolder, min_free_mb: int) -> None:
-        super().__init__(association)
-        self._data = data
-        self._min_free_mb = min_free_mb
-        self.unanswered: list[Upload] = []
-
-    def receive_primitive(self, primitive: P_DATA) -> None:
-        if self.message is None:
-            self.message = DIMSEMessage()
-            self.message.data_set = Upload(self.message, self.assoc, self._data, self._min_free_mb)
-            self.unanswered.append(self.message.data_set)
-        try:
-            too_many = len(self.unanswered) > _MAX_UNANSWERED_REQUESTS
-            if too_many or self.message.encoded_command_set.tell() > _MAX_COMMAND_BYTES:
-                raise ValueError("The peer is past a limit.")
-            super().receive_primitive(primitive)
-        except Exception:  # whatever pydicom raises on a malformed command
-            self.dul.event_queue.put("Evt19")  # invalid PDU, which aborts the association (PS3.8 9.2)
-
-    def get_msg(self, block: bool = False) -> tuple[None, None] | tuple[int, DimseServiceType]:
-        """Wake as soon as a request is whole, where pynetdicom would look once a millisecond."""
-        try:
-            return self.msg_queue.get(timeout=self.dimse_timeout if block else _REQUEST_WAIT_SECONDS)
-        except queue.Empty:
-            return None, None
 
 
 class Reception:
@@ -75,7 +37,9 @@ class Reception:
         self._last_refusal = ""
         self.is_admitted = False
         self._association = Association(application_entity(AE(), timeout_seconds=GREETING_SECONDS), "acceptor")
-        self._dimse = self._association.dimse = _StreamingDimse(self._association, data, config.storage.min_free_mb)
+        self._requests = Requests(self._association, data, config.storage.min_free_mb, self._store)
+        self._association.dimse = self._requests
+        self._association.dul.daemon = True  # it stores, and a disk that hangs must not keep the node from stopping
 
     def run(self, connection: socket.socket) -> None:
         """Serve the connection until it ends, however it ends."""
@@ -88,8 +52,6 @@ class Reception:
         association.requestor.address_info = AddressInformation.from_tuple(connection.getpeername())
         association.bind(evt.EVT_REQUESTED, self._on_request, [connection])
         association.bind(evt.EVT_ACSE_RECV, self._on_acse_message)
-        association.bind(evt.EVT_C_ECHO, self._on_echo)
-        association.bind(evt.EVT_C_STORE, self._on_store)
         try:
             association.run_reactor()
         finally:
@@ -102,8 +64,8 @@ class Reception:
                 log.warning(
                     "Refused %s: it sent no DICOM association request (is only one side using TLS?).", self._host
                 )
-            for upload in self._dimse.unanswered:
-                upload.discard()
+            if self._requests.unanswered:
+                self._requests.unanswered.discard()
             self._end(CUT_OFF)
 
     def _on_request(self, event: evt.Event, connection: socket.socket) -> None:
@@ -126,39 +88,25 @@ class Reception:
         connection.settimeout(self._config.listener.idle_seconds)
         event.assoc.acceptor.supported_contexts = negotiation.contexts_for(request.presentation_context_definition_list)
 
-    def _on_echo(self, _event: evt.Event) -> int:
-        self._dimse.unanswered.pop(0).discard()
-        return SUCCESS
-
-    def _on_store(self, event: evt.Event) -> Dataset:
-        assert isinstance(event.request, C_STORE)
-        upload, instance = event.request.DataSet, str(event.request.AffectedSOPInstanceUID)
-        assert isinstance(upload, Upload) and self._transfer
-        response = Dataset()
+    def _store(self, upload: Upload, instance_uid: str) -> tuple[int, str]:
+        assert self._transfer
         try:
             self._intake.store(self._transfer, upload.finish())
-            response.Status = SUCCESS
-            self._refused_ct.pop(instance, None)
         except Exception as error:
-            why = _cause(error)
-            response.Status = CANNOT_UNDERSTAND if isinstance(error, UnsafeScanError) else OUT_OF_RESOURCES
-            response.ErrorComment = why.encode("ascii", "replace").decode().replace("\\", "/")[:64]
+            status, why = CANNOT_UNDERSTAND if isinstance(error, UnsafeScanError) else OUT_OF_RESOURCES, _cause(error)
             if upload.is_ct:
-                self._refused_ct[instance] = why
+                self._refused_ct[instance_uid] = why
             if why != self._last_refusal:
-                log.warning(
-                    "Refused an object from %s with status %04X: %s.", self._transfer.source, response.Status, why
-                )
+                log.warning("Refused an object from %s with status %04X: %s.", self._transfer.source, status, why)
             self._last_refusal = why
-        finally:
-            upload.discard()
-            self._dimse.unanswered.remove(upload)
-        return response
+            return status, why
+        self._refused_ct.pop(instance_uid, None)
+        return SUCCESS, ""
 
     def _on_acse_message(self, event: evt.Event) -> None:
         # This comes before the release is answered, so a sender that saw the answer can rely on the record.
         if isinstance(event.primitive, A_RELEASE):  # type: ignore[attr-defined]
-            self._end(CUT_OFF if self._dimse.unanswered else None)
+            self._end(CUT_OFF if self._requests.unanswered else None)
 
     def _end(self, problem: str | None) -> None:
         transfer, self._transfer = self._transfer, None
@@ -166,10 +114,20 @@ class Reception:
             return
         if problem and transfer.visits:
             log.warning("The transfer from %s ended without a release.", transfer.source)
+        self._log_refused_syntaxes(transfer.source)
         if why := next(iter(self._refused_ct.values()), None):
             problem = f"The node refused an image ({why[0].lower()}{why[1:]})"
-        lost_image = bool(self._refused_ct) or any(upload.is_ct for upload in self._dimse.unanswered)
+        cut_short = self._requests.unanswered
+        lost_image = bool(self._refused_ct) or (cut_short is not None and cut_short.is_ct)
         self._intake.end(transfer, problem, lost_image=lost_image)
+
+    def _log_refused_syntaxes(self, source: Source) -> None:
+        """Many senders offer every syntax that they know, so a refused one matters only if it kept a CT away."""
+        could_send_ct = any(each.abstract_syntax in CT_SOP_CLASSES for each in self._association.accepted_contexts)
+        refused = negotiation.refused_ct_syntaxes(self._association.requestor.requested_contexts)
+        if refused and not (could_send_ct and self._requests.answered):
+            remedy = "set it to send uncompressed or lossless images"
+            log.warning("Refused CT from %s in the transfer syntax %s; %s.", source, " or ".join(refused), remedy)
 
 
 def _cause(error: Exception) -> str:

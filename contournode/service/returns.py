@@ -24,7 +24,7 @@ class UnmatchedError(ContournodeError):
 
 
 def keep_returned(file: Path, header: Dataset, source: str, data: DataFolder, job_log: JobLog) -> None:
-    """Move a synced file in, and return once it and its record are safe. A repeat counts only after a failure."""
+    """Move a file in, and return once it and its record are safe. A repeat counts only after a failure."""
     with file.open("rb") as content:
         digest = hashlib.file_digest(content, "sha256").hexdigest()[:32]
     with refusing_damage("A structure set"):
@@ -35,6 +35,7 @@ def keep_returned(file: Path, header: Dataset, source: str, data: DataFolder, jo
             rtstruct_uid=printable(header.get("SOPInstanceUID") or ""),
             is_approved=header.get("ApprovalStatus") == "APPROVED",
         )
+    durable.sync(file)
     with job_log.write() as session:
         if known := session.scalar(select(ReturnedSet).where(ReturnedSet.digest == digest)):
             if known.state != ReturnState.FAILED:

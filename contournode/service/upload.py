@@ -26,6 +26,10 @@ class DiskFullError(ContournodeError):
     """Storing more would eat into the reserve that the job log and the results need."""
 
 
+def padded(text: str, padding: bytes) -> bytes:
+    return text.encode("latin-1") + padding * (len(text) % 2)
+
+
 def file_start(sop_class: str, sop_instance: str, transfer_syntax: str) -> bytes:
     """The preamble and file meta of PS3.10 7.1. Through a pydicom data set, they cost a tenth of receiving a slice."""
     group = struct.pack("<HH2s2xI2B", 2, 0x01, b"OB", 2, 0, 1)
@@ -38,7 +42,7 @@ def file_start(sop_class: str, sop_instance: str, transfer_syntax: str) -> bytes
     ):
         if not text:
             raise ValueError("A UID is empty.")
-        value = text.encode("latin-1") + padding * (len(text) % 2)
+        value = padded(text, padding)
         group += struct.pack("<HH2sH", 2, element, vr, len(value)) + value
     return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0x00, b"UL", 4, len(group)) + group
 
@@ -80,11 +84,11 @@ class Upload(BytesIO):
         return size
 
     def finish(self) -> Path:
-        """Return the file, safe on the disk. Raises DiskFullError, UnsafeScanError or OSError."""
+        """Return the file, which is not yet synced. Raises DiskFullError, UnsafeScanError or OSError."""
         if self._problem or self._file is None:
             raise self._problem or UnsafeScanError("An image was empty.")
+        durable.start_sync(self._file)
         self._file.close()
-        durable.sync(self._path)
         return self._path
 
     def discard(self) -> None:

@@ -1,5 +1,6 @@
 """pynetdicom on a connection that the node has already made, with the bounds that the library leaves out."""
 
+import select
 import socket
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from contournode import __version__
 
 MAX_PDU_BYTES = 128 * 1024  # what the node asks peers to keep to
 _TOLERATED_PDU_BYTES = 4 * 1024 * 1024
+_LISTEN_SECONDS = 0.01  # which is also how long an abort of our own may have to wait
 
 
 def application_entity(ae: AE, *, timeout_seconds: float) -> AE:
@@ -36,6 +38,16 @@ class Wire(AssociationSocket):
         primitive.result = "Evt2"  # transport connection confirmed (PS3.8 9.2)
         self.provider_queue.put(primitive)
         self._ready.set()
+
+    @property
+    def ready(self) -> bool:
+        """While a sender has the turn, wake at its next byte, where pynetdicom would look once a millisecond."""
+        if self.assoc.is_acceptor and self.assoc.dul.state_machine.current_state == "Sta6":  # ready for data transfer
+            if super().ready:
+                return True
+            with suppress(OSError, ValueError):  # a closed socket, which the base class reports
+                select.select([self._connection], [], [], _LISTEN_SECONDS)
+        return super().ready
 
     def recv(self, nr_bytes: int) -> bytearray:
         if nr_bytes > _TOLERATED_PDU_BYTES:

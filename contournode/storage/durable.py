@@ -1,13 +1,23 @@
 """File operations that survive a power cut, and leave files private to the service's user."""
 
+import ctypes
 import os
 import shutil
 from pathlib import Path
 from typing import BinaryIO
 
+_SYNC_FILE_RANGE_WRITE = 2
+_libc = ctypes.CDLL(None)
+
 
 def create_private(path: Path, mode: int = 0o600) -> BinaryIO:
     return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb")
+
+
+def start_sync(file: BinaryIO) -> None:
+    """Set the disk to work on a file without waiting, so that `sync` has less to wait for. It promises nothing."""
+    file.flush()
+    _libc.sync_file_range(file.fileno(), ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
 
 
 def sync(path: Path) -> None:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 from pydicom import dcmread, uid
-from pynetdicom import _config, build_context
+from pynetdicom import _config, build_context, evt
+from pynetdicom.dimse_primitives import C_FIND
 from pynetdicom.dsutils import split_dataset
 
 from benchmarks.light_node import checksum
@@ -19,7 +20,7 @@ from contournode.dicom import limits
 from contournode.dicom.series import read_scan
 from contournode.service.listener import MAX_GREETINGS
 from tests.ct_files import another_instance, as_enhanced, make_images, make_stack, save_images
-from tests.service.peers import associate, dcmtk, series, store, wait_for
+from tests.service.peers import UNCOMPRESSED, associate, dcmtk, series, store, wait_for
 from tests.service.rigs import LONG, Bench
 
 STORESCU_OPTIONS = {
@@ -72,6 +73,38 @@ def test_a_lossless_syntax_is_chosen_over_a_lossy_one(bench):
     association = associate(bench.port, contexts=[offer])
     assert association.accepted_contexts[0].transfer_syntax == [uid.ExplicitVRLittleEndian]
     association.release()
+
+
+def test_a_ct_that_can_come_only_in_a_refused_syntax_is_logged(bench, caplog):
+    lossy, plain = (build_context(uid.CTImageStorage, each) for each in (uid.JPEGBaseline8Bit, UNCOMPRESSED))
+    bench.send(series(), contexts=[lossy, plain])
+    assert "Refused" not in caplog.text
+    for offer in ([lossy], [lossy, plain]):  # the second is from a sender that turns out unable to convert
+        caplog.clear()
+        bench.send([], contexts=offer)
+        assert "Refused CT from 'CTSIM' at 127.0.0.1 in the transfer syntax JPEG Baseline" in caplog.text
+
+
+def test_a_refusal_reaches_a_sender_that_takes_only_tiny_pdus(bench):
+    image = series()[0]
+    del image.SeriesInstanceUID
+    association = associate(bench.port, max_pdu=32)
+    lengths = []
+    association.bind(evt.EVT_PDU_RECV, lambda event: lengths.append(event.pdu.pdu_length))
+    answer = association.send_c_store(image)
+    association.release()
+    assert (answer.Status, max(lengths)) == (0xC000, 32)
+    assert answer.ErrorComment.startswith("An image has no usable Series Instance UID")
+
+
+def test_a_request_of_another_service_aborts_the_association(bench):
+    association = associate(bench.port)
+    query = C_FIND()
+    query.MessageID, query.AffectedSOPClassUID = 1, uid.CTImageStorage
+    association.dimse.send_msg(query, association.accepted_contexts[0].context_id)
+    wait_for(lambda: association.is_aborted)
+    bench.wait_until_alone()
+    assert not list(bench.data.scratch.iterdir())
 
 
 @pytest.mark.parametrize("character_set", [b"ISO_IR 192", b"ISO IR 192", b"NO SUCH CS"])
