@@ -20,6 +20,7 @@ from contournode.service.intake import Intake
 from contournode.service.listener import Listener
 from contournode.service.logs import log_to_stderr
 from contournode.service.loop import Loop
+from contournode.service.missing_folders import make_missing_folders
 from contournode.service.retention import delete_expired_images, delete_expired_returns
 from contournode.service.routing import model_choices
 from contournode.service.sender import Sender, fail_stranded_deliveries
@@ -56,7 +57,7 @@ class Node:
             self.job_log = JobLog.upgraded(data.database)
             stack.callback(self.job_log.close)
             fail_stranded_deliveries(self.job_log, config.destination_names)
-            _make_folders(config)
+            make_missing_folders(config, self.job_log)
             intake = Intake(data, self.job_log)
             self._listener = Listener(config, data, intake)
             stack.callback(self._listener.server_close)
@@ -65,11 +66,11 @@ class Node:
                 site = stack.enter_context(closing(Site(config.web, NodeView(config, data, self.job_log, self.health))))
                 self.web = WebServer(config.web, site.answer)
                 stack.callback(self.web.stop)
-            self.report = NodeReport(os.getpid(), config.listener.ae_title, config.listener.host, self._listener.port)
-            self.report = replace(self.report, web_port=self.web.server_port if self.web else None)
+            address = config.listener.ae_title, config.listener.host, self._listener.port
+            self.report = NodeReport(os.getpid(), *address, web_port=self.web.server_port if self.web else None)
             data.publish(self.report)
             self._build_loops(intake)
-            log.info("Listening as %s on %s port %d.", self.report.ae_title, self.report.host, self.report.port)
+            log.info("Listening as %s on %s port %d.", *address)
             for thread in (self._listener.thread, *(loop.thread for loop in self._loops)):
                 thread.start()
             stack.callback(self._stop)
@@ -178,16 +179,6 @@ class Node:
     def _join_loops(self, deadline: float) -> None:
         for loop in self._loops:
             loop.thread.join(max(0, deadline - time.monotonic()))
-
-
-def _make_folders(config: Config) -> None:
-    """A share that is down must not keep the node from receiving, so a failure here is left for its user to retry."""
-    folders = {each.folder for each in config.watched_folders} | {each.folder for each in config.destinations}
-    for folder in filter(None, folders):
-        try:
-            folder.mkdir(mode=0o770, parents=True, exist_ok=True)
-        except OSError as error:
-            log.warning("Cannot make the folder %s (%s); the node will keep looking for it.", folder, error.strerror)
 
 
 def serve(config: Config, factory: ContourerFactory) -> None:

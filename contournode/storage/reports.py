@@ -88,6 +88,10 @@ def count_jobs(session: Session) -> dict[str, int]:
     return {str(state): count for state, count in session.execute(select(Job.state, func.count()).group_by(Job.state))}
 
 
+def last_delivered_at(session: Session, destination: str) -> float | None:
+    return session.scalar(select(func.max(Delivery.delivered_at)).where(Delivery.destination == destination))
+
+
 def destination_health(session: Session, name: str) -> Report:
     its_own = Delivery.destination == name
     waiting = its_own & (Delivery.state == DeliveryState.PENDING)
@@ -102,7 +106,7 @@ def destination_health(session: Session, name: str) -> Report:
             .join(Job)
             .where(failed, Result.revision == Job.revision, Job.state != JobState.CANCELLED)
         ),
-        "last_delivered_at": _local_time(session.scalar(select(func.max(Delivery.delivered_at)).where(its_own))),
+        "last_delivered_at": _local_time(last_delivered_at(session, name)),
         "error": session.scalar(latest_error.limit(1)),
     }
 
