@@ -130,9 +130,13 @@ def score(
         if not name or value not in map(str, SCORES):
             raise ConfigError(f"{text} is not a structure with a score from 1 to 5; write it as in Heart=4.")
         given[name] = int(value)
+    try:
+        reviewer = plain(reviewer.strip() or getpass.getuser())
+    except (KeyError, OSError):  # which of the two depends on Python's version
+        raise ConfigError("This user has no login name; say whose scores these are with --reviewer.") from None
     settings = load_config(config)
     with _opened(job_id, settings) as (session, job):
-        actions.score(job, given, reviewer=plain(reviewer.strip() or getpass.getuser()))
+        actions.score(job, given, reviewer=reviewer)
         session.flush()
         recorded = reports.describe(session, job, DataFolder(settings.data_dir))["scores"]
     if as_json:

@@ -100,6 +100,16 @@ def test_a_refusal_is_one_sentence(run, line, status, words):
     assert words in message and message.count("\n") == 1
 
 
+def test_scores_need_a_reviewer_only_from_a_user_without_a_name(run, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "ann")
+    assert run("jobs score 1 Body=4 --json --config FILE")[0]["reviewer"] == "ann"
+    for variable in ("LOGNAME", "USER", "LNAME", "USERNAME"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr("os.getuid", lambda: 2_000_000_001)  # as in a container that runs with --user
+    assert "--reviewer" in run("jobs score 1 Body=5 --config FILE", status=2)
+    assert "Bo" in run("jobs score 1 Body=5 --reviewer Bo --config FILE")
+
+
 def test_status_counts_jobs_and_sees_that_the_node_is_down(run):
     report = run("status --json --config FILE")
     assert (report["running"], report["jobs"]["done"], report["jobs"]["queued"]) == (False, 1, 0)
