@@ -1,12 +1,13 @@
 """Time the node around its pipeline: python -m benchmarks.service CT_FOLDER
 
 Delivery after the quiet time, receiving while a job runs, and the command line with a long job log. The CT is first
-decompressed, as a scanner would send it. It needs DCMTK, sends on loopback only, and takes about 90 s.
+decompressed, as a scanner would send it. It needs DCMTK, sends on loopback only, and takes about two minutes.
 Run it on an idle machine, with TMPDIR on a real disk.
 """
 
 import argparse
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -24,20 +25,25 @@ from sqlalchemy import select
 
 from benchmarks.pipeline import write_uncompressed
 from benchmarks.service_commands import COMMAND, time_commands
-from contournode.config import load_config
+from contournode.config import Config, load_config
 from contournode.dicom.series import files_in
 from contournode.service.wire import MAX_PDU_BYTES
 from contournode.storage import actions, reports
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
+from contournode.storage.spool import SeriesFolder
 from contournode.storage.states import JobState
 from contournode.storage.tables import Delivery, Job
 
 ROUNDS = 9
-WARM_UP_ROUNDS = 1  # which gives the worker a second job, so that it never waits
 PATIENCE_SECONDS = 180
 DCMTK = Path("/usr/bin")  # pynetdicom installs programs of the same names
 NO_DELAY = {**os.environ, "TCP_NODELAY": "1"}  # or DCMTK waits 40 ms for each image
+CONFIG = """
+listener.port = {node_port}
+watched_folders = [{{ folder = "inbox" }}]
+destinations = [{{ ae_title = "TPS", port = {tps_port} }}]
+"""
 
 
 def wait_for(condition: Callable[[], object]) -> None:
@@ -86,18 +92,25 @@ def counts(job_log: JobLog) -> dict[str, int]:
         return reports.count_jobs(session)
 
 
-def time_delivery(ct: Path, port: int, data: DataFolder, job_log: JobLog, quiet_seconds: float) -> None:
+def time_delivery(ct: Path, port: int, config: Config, job_log: JobLog) -> None:
+    """One series by C-STORE and, half a quiet time later, one through the watched folder."""
+    data, quiet_seconds = DataFolder(config.data_dir), config.listener.quiet_seconds
     send(ct, port)
-    # The quiet time begins at the release, a little after this, so the figure errs on the long side.
-    last_image_at = max(file.stat().st_mtime for file in data.spool.rglob("*.dcm"))
-    wait_for(lambda: JobState.DONE in counts(job_log))
+    time.sleep(quiet_seconds / 2)
+    make_a_new_series(ct)
+    shutil.copytree(ct, config.watched_folders[0].folder / "ct")
+    wait_for(lambda: counts(job_log).get(JobState.DONE) == 2)
+    print(f"From the end of the quiet time of {quiet_seconds:g} s to delivery")
     with job_log.read() as session:
-        delivery = session.scalars(select(Delivery)).one()
-        contouring_seconds = sum(delivery.result.stage_seconds.values())
-    assert delivery.delivered_at
-    late_seconds = delivery.delivered_at - last_image_at - quiet_seconds
-    print(f"From the end of the quiet time of {quiet_seconds:g} s to delivery: {late_seconds:.2f} s")
-    print(f"  contouring took {contouring_seconds:.1f} s")
+        for delivery in session.scalars(select(Delivery)):
+            job, contouring_seconds = delivery.result.job, sum(delivery.result.stage_seconds.values())
+            # The quiet time begins a little after this, so the figure errs on the long side.
+            last_image_at = max(file.stat().st_mtime for file in SeriesFolder(data, job).images())
+            assert delivery.delivered_at
+            late_seconds = delivery.delivered_at - last_image_at - quiet_seconds
+            way = "C-STORE" if job.source_host else "folder"
+            print(f"  {way:12} {late_seconds:5.2f} s; contouring took {contouring_seconds:.1f} s")
+    shutil.rmtree(config.watched_folders[0].folder / "ct")
 
 
 def keep_busy(data: DataFolder, job_log: JobLog) -> None:
@@ -112,23 +125,22 @@ def time_receiving(ct: Path, ports: dict[str, int], data: DataFolder, job_log: J
     """The same sender and files for each receiver, in turns that rotate, while the node's worker contours."""
     seconds: dict[str, list[float]] = {name: [] for name in ports}
     turns = deque(ports)
-    for _ in range(WARM_UP_ROUNDS + ROUNDS):
+    for _ in range(ROUNDS):
         make_a_new_series(ct)
         for name in turns:
             os.sync()  # or the node's durable writes would wait for what the peers left unwritten
             keep_busy(data, job_log)
             seconds[name].append(send(ct, ports[name]))
-            if len(seconds[name]) > WARM_UP_ROUNDS:
-                assert counts(job_log).keys() & {JobState.QUEUED, JobState.CONTOURING}, "The worker ran out of jobs."
+            assert counts(job_log).keys() & {JobState.QUEUED, JobState.CONTOURING}, "The worker ran out of jobs."
         turns.rotate()
     assert JobState.FAILED not in counts(job_log)
-    return {name: times[WARM_UP_ROUNDS:] for name, times in seconds.items()}
+    return seconds
 
 
 def time_node(folder: Path, ct: Path) -> None:
     node_port, python_port, dcmtk_port = free_ports(3)
     config_file, stored = folder / "node.toml", folder / "stored"
-    config_file.write_text(f'[listener]\nport = {node_port}\n[[destinations]]\nae_title = "TPS"\nport = {dcmtk_port}\n')
+    config_file.write_text(CONFIG.format(node_port=node_port, tps_port=dcmtk_port))
     stored.mkdir()
     config = load_config(config_file)
     data = DataFolder(config.data_dir)
@@ -141,7 +153,7 @@ def time_node(folder: Path, ct: Path) -> None:
         closing(JobLog(data.database)) as job_log,
     ):
         wait_for(lambda: (node := data.running_node()) and node.worker == "ready")
-        time_delivery(ct, node_port, data, job_log, config.listener.quiet_seconds)
+        time_delivery(ct, node_port, config, job_log)
         ports = {"contournode": node_port, "pynetdicom": python_port, "DCMTK": dcmtk_port}
         seconds = time_receiving(ct, ports, data, job_log)
     print(f"Receiving while a job runs, median of {ROUNDS}; only contournode waits for the disk")

@@ -62,12 +62,9 @@ class Completion:
         self._verdicts = {job.id: self._verdicts[job.id] for job in jobs if job.id in self._verdicts}
         nearly_complete = {}
         for job in jobs:
-            since = self._intake.quiet_since(job)
-            if since is None or self._clock() - since < min(LULL_SECONDS, self._quiet_seconds):
-                continue
-            if self._clock() - since >= self._quiet_seconds:
+            if (since := self._intake.quiet_since(job)) is not None and self._clock() - since >= self._quiet_seconds:
                 self._review(job, since)
-            elif self._looks_complete(job, since):
+            elif (since := self._intake.lull_since(job)) is not None and self._looks_complete(job, since):
                 nearly_complete[job.id] = since
         self.nearly_complete = nearly_complete
         self._intake.forget(quiet_before=self._clock() - self._quiet_seconds)
@@ -82,7 +79,9 @@ class Completion:
         return self._verdicts[job.id][1]
 
     def _looks_complete(self, job: Job, since: float) -> bool:
-        if job.interruption or job.image_count < job.deleted_image_count:
+        if self._clock() - since < LULL_SECONDS:
+            return False
+        if job.deleted_image_count and len(SeriesFolder(self._data, job).images()) < job.deleted_image_count:
             return False
         verdict = self._verdict(job, since)
         return verdict.state == JobState.QUEUED and verdict.route is not None and not verdict.route.skip

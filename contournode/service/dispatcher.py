@@ -112,7 +112,7 @@ class Dispatcher:
     def _claim_early(self, job_id: int, since: float) -> Claim | None:
         with self._intake.lock, self._job_log.write() as session:
             job = session.get_one(Job, job_id)
-            if job.state != JobState.RECEIVING or self._intake.quiet_since(job) != since or job.interruption:
+            if job.state != JobState.RECEIVING or self._intake.lull_since(job) != since:
                 return None
             if job.starts:  # the node died in an early try; more of them could keep the quiet time from ever ending
                 return None

@@ -48,6 +48,7 @@ class _Visit:
 
     breaks_before: int
     changed: bool = False
+    is_resting: bool = False  # its transfer is held open, but has nothing more in sight
     images: set[Fingerprint] = field(default_factory=set)
 
 
@@ -110,19 +111,26 @@ class Intake:
                 folder.add(file, fingerprint, replacing=replacing)
         durable.sync(folder.path)
 
+    def rest(self, transfer: Transfer, *, is_resting: bool) -> None:
+        """Say whether a transfer that is held open has nothing more in sight. Its next file ends the rest."""
+        with self.lock:
+            for visit in transfer.visits.values():
+                visit.is_resting = is_resting
+
     def end(
-        self, transfer: Transfer, problem: str | None, *, lost_image: bool = False, heard_at: float | None = None
+        self, transfer: Transfer, problem: str | None, *, lost_image: bool = False, held_open: bool = False
     ) -> None:
         """Record how a transfer ended: in order, or with a problem that may have left its series short.
 
-        `heard_at` is for one that was held open after its last file, so that the quiet time counts from that file.
+        The quiet time counts from now or, for one that was `held_open` through it, from its last file.
         """
         with self.lock:
             visits, transfer.visits = transfer.visits, {}
             for series_uid, visit in visits.items():
                 arrival = self._arrivals[series_uid]
                 arrival.visits.remove(visit)
-                arrival.heard_at = self._clock() if heard_at is None else max(heard_at, arrival.heard_at)
+                if not held_open:
+                    arrival.heard_at = self._clock()
                 if len(visit.images) == 1:
                     arrival.single_image_sources = [*arrival.single_image_sources[-1:], transfer.source]
                 if problem and (visit.changed or lost_image or arrival.interruption):
@@ -141,6 +149,14 @@ class Intake:
         with self.lock:
             arrival = self._arrival(job)
             return None if arrival.visits else arrival.heard_at
+
+    def lull_since(self, job: Job) -> float | None:
+        """As `quiet_since`, but a transfer that rests does not count, and None for a series that was cut off."""
+        with self.lock:
+            arrival = self._arrival(job)
+            # During a transfer the job's own mark only stands ready for a crash.
+            is_cut_off = arrival.interruption if arrival.visits else job.interruption
+            return None if is_cut_off or not all(visit.is_resting for visit in arrival.visits) else arrival.heard_at
 
     def is_arriving(self, job: Job) -> bool:
         return job.series_uid in self._arrivals
@@ -164,6 +180,7 @@ class Intake:
         arrival = self._arrival(job)
         visit = transfer.visits.setdefault(job.series_uid, _Visit(arrival.breaks))
         arrival.visits.add(visit)
+        arrival.heard_at, visit.is_resting = self._clock(), False
         # The rest of the transfer during which an operator cancelled is stored, but does not undo that.
         begins_again = not visit.images and fingerprint.instance == arrival.first_instance
         stays_cancelled = job.state == JobState.CANCELLED and arrival.reopened and not begins_again

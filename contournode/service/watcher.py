@@ -16,6 +16,7 @@ from contournode.config import Config, WatchedFolderConfig
 from contournode.dicom.completeness import CT_SOP_CLASSES
 from contournode.dicom.files import read_header, refusing_damage
 from contournode.errors import UnsafeScanError
+from contournode.service.completion import LULL_SECONDS
 from contournode.service.dropped_files import DroppedFile, copy_whole, list_files
 from contournode.service.intake import Intake, Source, Transfer
 from contournode.storage.data_folder import DataFolder
@@ -126,7 +127,7 @@ class Watcher:
     def _store(self, pending: _Pending, copy: Path) -> None:
         file, series_uid = pending.file, pending.series_uid or ""
         if series_uid in self._series and file.path in self._series[series_uid].files:
-            self._end(series_uid, None, heard_at=self._clock())  # only a later transfer may correct an image
+            self._end(series_uid, None)  # only a later transfer may correct an image
         series = self._series.get(series_uid) or _Series(Transfer(Source(self._settings.name, "")))
         self._series[series_uid] = series
         series.heard_at = self._clock()
@@ -137,7 +138,8 @@ class Watcher:
 
     def _end_if_over(self, series_uid: str, unread: set[Path], now: float) -> None:
         series = self._series[series_uid]
-        if now - series.heard_at < self._config.listener.quiet_seconds:
+        quiet_seconds = self._config.listener.quiet_seconds
+        if now - series.heard_at < min(LULL_SECONDS, quiet_seconds):
             return
         began_at = min((file.changed_at for file in series.files.values()), default=0) - _SAME_BATCH_SECONDS
 
@@ -151,16 +153,20 @@ class Watcher:
             return pending.file.folder in series.folders and is_recent and pending.file.may_be_dicom()
 
         awaited = [pending for pending in self._pending.values() if may_belong(pending)]
-        if not awaited and not any(folder.is_relative_to(each) for folder in series.folders for each in unread):
-            self._end(series_uid, None, heard_at=series.heard_at)
+        looks_whole = not awaited and not any(own.is_relative_to(each) for own in series.folders for each in unread)
+        self._intake.rest(series.transfer, is_resting=looks_whole)  # so that it is contoured during the quiet time
+        if now - series.heard_at < quiet_seconds:
+            return
+        if looks_whole:
+            self._end(series_uid, None)
         elif all(pending.refused_at is not None for pending in awaited):
             stirred_at = max([series.heard_at, *(pending.seen_at for pending in awaited)])
             if now - stirred_at >= self._config.listener.idle_seconds:
-                self._end(series_uid, INCOMPLETE_FILE, heard_at=series.heard_at)
+                self._end(series_uid, INCOMPLETE_FILE)
 
-    def _end(self, series_uid: str, problem: str | None, *, heard_at: float) -> None:
+    def _end(self, series_uid: str, problem: str | None) -> None:
         series = self._series.pop(series_uid)
-        self._intake.end(series.transfer, problem, lost_image=problem is not None, heard_at=heard_at)
+        self._intake.end(series.transfer, problem, lost_image=problem is not None, held_open=True)
         # Only now, so that after a crash the whole series is taken again, which is what mends its job.
         self._taken.add([file.digest for file in series.files.values()])
 

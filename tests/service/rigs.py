@@ -7,9 +7,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from pydicom import dcmread
 from sqlalchemy import select
 
+from benchmarks.light_node import checksum
 from contournode.config import load_config
+from contournode.dicom.series import read_scan
 from contournode.service.completion import PATIENCE, Completion
 from contournode.service.destinations import destinations_of
 from contournode.service.dispatcher import Dispatcher
@@ -73,6 +76,18 @@ class Rig:
     def cancel(self, images):
         with self.row(images) as (_, job):
             actions.cancel(job)
+
+    def runs(self, images):
+        log = self.folder / "runs"
+        return log.read_text().split().count(images[0].SeriesInstanceUID) if log.exists() else 0
+
+    def assert_done_with_its_present_images(self, images):
+        job = self.job(images)
+        assert (job["state"], job["earlier_rtstruct_uids"], job["replaces_uid"]) == ("done", [], None)
+        rtstruct = dcmread(job["rtstruct_file"])
+        assert rtstruct.StructureSetROISequence[0].ROIDescription == checksum(read_scan(self.spooled(images)).hu)
+        assert "PredecessorStructureSetSequence" not in rtstruct
+        assert not list(self.data.scratch.iterdir())
 
     @property
     def worker_pid(self):

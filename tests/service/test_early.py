@@ -1,10 +1,7 @@
 """Contouring during the quiet time saves the wait, and changes nothing else."""
 
 import pytest
-from pydicom import dcmread
 
-from benchmarks.light_node import checksum
-from contournode.dicom.series import read_scan
 from contournode.service.completion import LULL_SECONDS
 from tests.ct_files import another_instance
 from tests.service.peers import associate, send, series, store, wait_for
@@ -12,22 +9,8 @@ from tests.service.rigs import QUIET, Bench, NodeProcess
 from tests.service.sketcher import SketchingBench
 
 
-def runs(rig, images):
-    log = rig.folder / "runs"
-    return log.read_text().split().count(images[0].SeriesInstanceUID) if log.exists() else 0
-
-
 def lull(bench):
     bench.finish(LULL_SECONDS)
-
-
-def assert_done_with_its_present_images(bench, images):
-    job = bench.job(images)
-    assert (job["state"], job["earlier_rtstruct_uids"], job["replaces_uid"]) == ("done", [], None)
-    rtstruct = dcmread(job["rtstruct_file"])
-    assert rtstruct.StructureSetROISequence[0].ROIDescription == checksum(read_scan(bench.spooled(images)).hu)
-    assert "PredecessorStructureSetSequence" not in rtstruct
-    assert not list(bench.data.scratch.iterdir())
 
 
 def test_an_early_result_stays_unseen_until_the_series_is_complete(bench):
@@ -35,14 +18,14 @@ def test_an_early_result_stays_unseen_until_the_series_is_complete(bench):
     bench.send(images)
     before, files = bench.job(images), set(bench.data.root.rglob("*.dcm"))
     bench.finish(LULL_SECONDS - 1)
-    assert runs(bench, images) == 0
+    assert bench.runs(images) == 0
     bench.finish(1)
-    assert runs(bench, images) == 1
+    assert bench.runs(images) == 1
     bench.finish(QUIET - LULL_SECONDS - 1)
     assert (bench.job(images), set(bench.data.root.rglob("*.dcm"))) == (before, files)
     bench.finish(1)
-    assert runs(bench, images) == 1
-    assert_done_with_its_present_images(bench, images)
+    assert bench.runs(images) == 1
+    bench.assert_done_with_its_present_images(images)
 
 
 @pytest.mark.parametrize("lulls_again", [True, False])
@@ -58,8 +41,8 @@ def test_other_images_void_an_early_result(bench, change, lulls_again):
     if lulls_again:
         lull(bench)
     bench.finish()
-    assert runs(bench, images) == 2
-    assert_done_with_its_present_images(bench, images)
+    assert bench.runs(images) == 2
+    bench.assert_done_with_its_present_images(images)
 
 
 def test_images_that_come_during_the_early_run_void_it(bench):
@@ -70,7 +53,7 @@ def test_images_that_come_during_the_early_run_void_it(bench):
         bench.send(images[8:])
         bench.pass_time(QUIET)
     bench.finish()
-    assert_done_with_its_present_images(bench, images)
+    bench.assert_done_with_its_present_images(images)
 
 
 def test_a_run_that_outlasts_the_quiet_time_is_not_repeated(bench):
@@ -80,8 +63,8 @@ def test_a_run_that_outlasts_the_quiet_time_is_not_repeated(bench):
     with bench.contouring():
         bench.pass_time(QUIET)
     bench.finish()
-    assert runs(bench, images) == 1
-    assert_done_with_its_present_images(bench, images)
+    assert bench.runs(images) == 1
+    bench.assert_done_with_its_present_images(images)
 
 
 def test_cancelling_discards_an_early_result(bench):
@@ -101,7 +84,7 @@ def test_an_aborted_transfer_holds_back_a_result_that_was_ready(bench):
     bench.send(images[8:], end="abort")
     lull(bench)
     bench.finish()
-    assert (bench.state(images), runs(bench, images)) == ("receiving", 1)
+    assert (bench.state(images), bench.runs(images)) == ("receiving", 1)
 
 
 def test_another_rule_voids_an_early_result(tmp_path):
@@ -126,7 +109,7 @@ def test_a_series_that_may_be_incomplete_is_not_contoured_early(bench):
     store(association, held_open[:1])
     bench.contour()
     association.release()
-    assert [runs(bench, each) for each in (gapped, aborted, held_open)] == [0, 0, 0]
+    assert [bench.runs(each) for each in (gapped, aborted, held_open)] == [0, 0, 0]
 
 
 def test_a_queued_job_goes_first(bench):
@@ -146,9 +129,9 @@ def test_an_early_refusal_or_crash_counts_for_nothing(tmp_path, fault, end, trie
         before = bench.job(images)
         lull(bench)
         lull(bench)
-        assert (bench.job(images), runs(bench, images)) == (before, 1)
+        assert (bench.job(images), bench.runs(images)) == (before, 1)
         bench.finish()
-        assert (bench.state(images), runs(bench, images)) == (end, 1 + tries)
+        assert (bench.state(images), bench.runs(images)) == (end, 1 + tries)
 
 
 def test_kill_9_leaves_no_trace_of_early_work_and_cannot_recur_for_ever(tmp_path):
@@ -161,8 +144,8 @@ def test_kill_9_leaves_no_trace_of_early_work_and_cannot_recur_for_ever(tmp_path
         node.start()
         assert not left.exists()
         send(node.port, witness)
-        wait_for(lambda: runs(node, witness))
-        assert runs(node, running) == 1
+        wait_for(lambda: node.runs(witness))
+        assert node.runs(running) == 1
         assert not list(node.data.rtstructs.iterdir())
         node.kill()
         (tmp_path / "go").touch()
@@ -170,4 +153,4 @@ def test_kill_9_leaves_no_trace_of_early_work_and_cannot_recur_for_ever(tmp_path
         node.start()
         for images in (ready, running, witness):
             node.wait_for(images, "done")
-        assert_done_with_its_present_images(node, ready)
+        node.assert_done_with_its_present_images(ready)

@@ -6,6 +6,7 @@ from pydicom import dcmread, dcmwrite, uid
 from pydicom.fileset import FileSet
 from sqlalchemy import func, select
 
+from contournode.service.completion import LULL_SECONDS
 from contournode.service.node import Node
 from contournode.service.watcher import Watcher
 from contournode.storage import reports
@@ -19,7 +20,7 @@ IDLE = 300
 
 
 class Watching(Bench):
-    """Nothing is contoured here: a job that is queued has been found complete."""
+    """Nothing is contoured unless a test asks: a job that is queued has been found complete."""
 
     def __enter__(self):
         super().__enter__()
@@ -115,6 +116,25 @@ def test_a_file_that_was_given_its_length_before_its_content_is_taken_again(node
     node.watch()
     assert node.state(images) == "queued"
     assert sorted(dcmread(file).PixelData for file in node.spooled(images)) == sorted(i.PixelData for i in images)
+
+
+def test_a_series_is_contoured_during_its_quiet_time_unless_a_file_is_still_being_copied(node):
+    whole, late, stalled = (peers.series() for _ in range(3))
+    save_images(node.inbox / "whole", whole)
+    save_images(node.inbox / "late", late[:-1])
+    last = save_images(node.inbox / "stalled", stalled)[-1]
+    last.write_bytes(last.read_bytes()[:-100])
+    node.watch(LULL_SECONDS)
+    node.contour()
+    assert [node.runs(each) for each in (whole, late, stalled)] == [1, 1, 0]
+    assert (node.state(whole), node.job(whole)["rtstruct_uid"]) == ("receiving", None)
+    save_images(node.inbox / "late/more", late[-1:])
+    node.watch()
+    node.finish(0)
+    assert [node.runs(each) for each in (whole, late, stalled)] == [1, 2, 0]
+    for images in (whole, late):
+        assert len(node.spooled(images)) == 8
+        node.assert_done_with_its_present_images(images)
 
 
 def test_a_restart_finishes_a_series_in_hand_and_takes_no_file_twice(tmp_path):
