@@ -1,15 +1,17 @@
 """A data set's training patients become a multi-atlas model."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import SimpleITK
-import torch
 
 from contournode.errors import ConfigError, ContournodeError
-from contournode.evaluation.cohort import Cohort, PatientData
-from contournode.geometry import Grid, box_around, grid_within, padded
+from contournode.evaluation.cohort import Cohort
+from contournode.evaluation.patient_files import PatientData
+from contournode.evaluation.resampling import mask_on
+from contournode.geometry import Grid, grid_within
 from contournode.model.folder import model_files, write_manifest
 from contournode.model.manifest import Atlas, Card, Manifest, MultiAtlas, Patients
 from contournode.model.registration import SPACING_MM, coarse_hu, lung_moments_mm, to_itk
@@ -62,21 +64,12 @@ def build_atlas_model(
 
 
 def _images(image: Volume, data: PatientData, labels: Sequence[str]) -> list[SimpleITK.Image]:
-    stack = data.mask_stack
     boxes = {label: box for label in labels if label in data.masks and (box := box_of(data.masks[label]))}
-    corners_mm = {
-        label: stack.to_patient([(z, y, x) for z in _ends(box[0]) for y in _ends(box[1]) for x in _ends(box[2])])
-        for label, box in boxes.items()
-    }
-    grid = Grid.covering(np.vstack(list(corners_mm.values())), _LABEL_SPACING_MM)
+    corners = [corner for box in boxes.values() for corner in product(*((axis.start, axis.stop - 1) for axis in box))]
+    grid = Grid.covering(data.mask_stack.to_patient(corners), _LABEL_SPACING_MM)
     values = np.zeros(grid.shape, np.uint8)
-    for label, points_mm in corners_mm.items():
-        box = box_around(grid, padded(points_mm, 2))
-        share = Volume(torch.from_numpy(data.masks[label])[None], stack).on(grid, box=box, outside=0)[0].numpy()
-        values[box][share > 0.5] = labels.index(label) + 1
+    for label in boxes:
+        box, inside = mask_on(grid, data.masks[label], data.mask_stack)
+        values[box][inside] = labels.index(label) + 1
     coarse = grid_within(image.lattice, grid.corners_mm(), SPACING_MM, margin_mm=_CONTEXT_MM)
     return [to_itk(coarse_hu(image, coarse), coarse), to_itk(values, grid)]
-
-
-def _ends(span: slice) -> tuple[int, int]:
-    return span.start, span.stop - 1

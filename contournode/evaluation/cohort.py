@@ -1,33 +1,16 @@
 """A data set folder: an index of patients, whose files stay where they were exported."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
-from contournode.dicom.roi import rasterise
-from contournode.dicom.rtstruct_reader import read_rois
-from contournode.dicom.scan import Scan
-from contournode.dicom.series import read_scan
 from contournode.errors import ConfigError, ContournodeError
-from contournode.evaluation.nifti import is_nifti, read_nifti
-from contournode.geometry import SliceStack
+from contournode.evaluation.patient_files import DrawnAs, PatientData, PatientFiles
 from contournode.model.stage import Section
 
 INDEX = "dataset.json"
 Split = Literal["training", "validation", "test"]
-
-
-@dataclass(frozen=True, eq=False)
-class PatientData:
-    hu: NDArray[np.int16]
-    stack: SliceStack
-    masks: dict[str, NDArray[np.bool_]]  # by our names; a structure that is not here is unknown, not absent
-    mask_stack: SliceStack  # a NIfTI label map may have other voxels than its CT
-    scan: Scan | None  # None for a NIfTI CT
 
 
 class CohortPatient(Section):
@@ -37,7 +20,7 @@ class CohortPatient(Section):
     folder: Path  # the other paths start here
     ct: tuple[Path, ...] = Field(min_length=1)  # DICOM files, or one NIfTI file
     contours: Path  # an RTSTRUCT or a NIfTI label map
-    structures: dict[str, str | int | tuple[int, ...]]  # our name to the ROI's name, or the label's values
+    structures: dict[str, DrawnAs]  # by our names
 
     @property
     def files(self) -> list[Path]:
@@ -48,20 +31,16 @@ class CohortPatient(Section):
         """A model that was trained from a recipe's sources lists each patient by their folder."""
         return [self.name, *(folder.name for folder in self.files[0].parents[:2])]
 
+    @property
+    def known_as(self) -> list[str]:
+        return [self.identity, *self.plain_names]
+
     def read(self) -> PatientData:
         *ct, contours = self.files
-        scan = None if is_nifti(ct[0]) else read_scan(ct)
-        hu, stack = (scan.hu, scan.stack) if scan else read_nifti(ct[0])
-        if scan is None or is_nifti(contours):
-            values, mask_stack = read_nifti(contours)
-            masks = {name: np.isin(values, value, kind="sort") for name, value in self.structures.items()}
-        else:
-            drawn = {roi.structure.name: roi.contours for roi in read_rois(contours, scan)}
-            masks = {name: rasterise(drawn.get(str(roi), ()), stack) for name, roi in self.structures.items()}
-            mask_stack = stack
-        if lost := [name for name, mask in masks.items() if not mask.any()]:
+        data = PatientFiles(ct, contours).data(self.structures)
+        if lost := [name for name in self.structures if name not in data.masks]:
             raise ContournodeError(f"{contours} no longer has {lost[0]}; run `contournode dataset` again.")
-        return PatientData(hu, stack, masks, mask_stack, scan)
+        return data
 
 
 class Cohort(Section):

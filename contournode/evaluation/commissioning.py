@@ -142,6 +142,6 @@ def _cautions(
         if not candidate.manifest.patients.training:
             cautions.append(f"{name} does not list its training patients, so check that none of these is among them.")
         for version, helper in candidate.helpers.items():
-            if count := sum(has_seen(helper, [patient.identity, *patient.plain_names]) for patient in patients):
+            if count := sum(has_seen(helper, patient.known_as) for patient in patients):
                 cautions.append(f"{version}, which tells {name} where to look, has seen {count} of these patients.")
     return cautions

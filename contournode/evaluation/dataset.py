@@ -7,19 +7,16 @@ from os.path import commonpath
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from contournode.dicom.roi import rasterise
-from contournode.dicom.rtstruct_reader import read_rois
-from contournode.dicom.series import read_scan
 from contournode.errors import ConfigError, ContournodeError
 from contournode.evaluation.cohort import Cohort, CohortPatient, Split
 from contournode.evaluation.export import Export, Pair, Skipped
 from contournode.evaluation.identity import identify, scan_digest
-from contournode.evaluation.nifti import is_nifti, read_nifti
+from contournode.evaluation.nifti import is_nifti
+from contournode.evaluation.patient_files import PatientData, PatientFiles
 from contournode.evaluation.splitting import assign_splits
 from contournode.evaluation.synonyms import Synonyms
-from contournode.geometry import Floats, SliceStack, some_points_mm
+from contournode.geometry import some_points_mm
 
 _LEFTWARDS = {"Lung_L": 1, "Lung_R": -1}
 _PAST_MIDLINE_MM = 20
@@ -90,35 +87,24 @@ class _PairReader:
             raise ContournodeError("The name of one of its files or folders is not UTF-8; rename it.")
         if is_nifti(pair.contours) and not self._labels:
             raise ContournodeError("A label map does not name its values; give --labels, as in 1=Lung_L,2=Lung_R.")
-        scan = None if is_nifti(pair.ct[0]) else read_scan(pair.ct)
-        hu, stack = (scan.hu, scan.stack) if scan else read_nifti(pair.ct[0])
-        structures: dict[str, str | int | tuple[int, ...]] = {}
-        if scan is None or is_nifti(pair.contours):
-            values, mask_stack = read_nifti(pair.contours)
-            structures |= self._match_values(np.unique(values[values != 0]).tolist())
-            masks = {name: np.isin(values, value, kind="sort") for name, value in structures.items()}
-        else:
-            rois = {roi.structure.name: roi.contours for roi in read_rois(pair.contours, scan) if roi.contours}
-            names = self._match_names(rois, pair.contours)
-            masks, mask_stack = {name: rasterise(rois[roi], stack) for name, roi in names.items()}, stack
-            structures |= {name: roi for name, roi in names.items() if masks[name].any()}
-        if not structures:
+        files = PatientFiles(pair.ct, pair.contours)
+        matched = self._match_values(files.label_values) | self._match_names(files.roi_names, pair.contours)
+        data = files.data(matched)
+        if not data.masks:
             raise ContournodeError("No drawn structure has a known name; add its names to the synonym list.")
-        _check_placement(
-            {name: some_points_mm(masks[name], mask_stack, at_most=_SAMPLES) for name in structures}, hu, stack
-        )
+        _check_placement(data)
         # One scan under two names could land on both sides of the split.
-        if (first := self._patient_by_scan.setdefault(scan_digest(hu), pair.patient)) != pair.patient:
+        if (first := self._patient_by_scan.setdefault(scan_digest(data.hu), pair.patient)) != pair.patient:
             raise ContournodeError(f"Its CT is the same as that of {first}; remove one of the two.")
         folder = Path(commonpath([path.parent for path in (*pair.ct, pair.contours)]))
         return CohortPatient(
             name=pair.patient,
-            identity=identify(pair.patient, hu),
+            identity=identify(pair.patient, data.hu),
             split="training",
             folder=folder,
             ct=tuple(path.relative_to(folder) for path in pair.ct),
             contours=pair.contours.relative_to(folder),
-            structures=structures,
+            structures={name: matched[name] for name in data.masks},
         )
 
     def _match_values(self, values: Sequence[int]) -> dict[str, tuple[int, ...]]:
@@ -138,8 +124,10 @@ class _PairReader:
         return {name: rivals[0] for name, rivals in claims.items() if len(rivals) == 1}
 
 
-def _check_placement(points_mm: Mapping[str, Floats], hu: NDArray[np.int16], stack: SliceStack) -> None:
+def _check_placement(data: PatientData) -> None:
     """Catch swapped sides, and a label map that was flipped or belongs to another scan."""
+    hu, stack = data.hu, data.stack
+    points_mm = {name: some_points_mm(mask, data.mask_stack, at_most=_SAMPLES) for name, mask in data.masks.items()}
     under = {}
     for name, points in points_mm.items():
         indices = stack.to_index(points).round().astype(int)

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from contournode.dicom.roi import Contour, rasterise
 from contournode.dicom.rtstruct_reader import read_rois
 from contournode.errors import ContournodeError
 from contournode.evaluation.candidates import Candidate, refuse_seen
-from contournode.evaluation.cohort import CohortPatient, PatientData
+from contournode.evaluation.cohort import CohortPatient
 from contournode.evaluation.identity import identify
 from contournode.evaluation.metrics import Agreement, Mask, measure, within_reference_ends
+from contournode.evaluation.patient_files import PatientData
 from contournode.evaluation.pictures import case_picture
-from contournode.geometry import SliceStack, box_around, padded
-from contournode.model.volume import Volume
+from contournode.evaluation.resampling import mask_on
+from contournode.geometry import SliceStack
 from contournode.pipeline.contouring import Pipeline
 
 END_INSET_MM = 10
@@ -62,7 +62,7 @@ def score_patients(
     report: Callable[[str, str], None],
 ) -> Scores:
     """Raises ContournodeError when a model has seen one of the patients, or when a patient's files cannot be read."""
-    refuse_seen(candidates, {patient.name: [patient.identity, *patient.plain_names] for patient in patients})
+    refuse_seen(candidates, {patient.name: patient.known_as for patient in patients})
     pipelines = {candidate: Pipeline(candidate.config) for candidate in candidates}
     scores = Scores(device=pipelines[candidates[0]].device_name)
     for patient in patients:
@@ -128,9 +128,9 @@ def reference_on(stack: SliceStack, data: PatientData, name: str) -> Mask:
     mask = data.masks[name]
     if data.mask_stack is stack:
         return mask
-    box = box_around(stack, padded(data.mask_stack.to_patient(np.argwhere(mask)), 10))
+    box, inside = mask_on(stack, mask, data.mask_stack)
     moved = np.zeros(stack.shape, bool)
-    moved[box] = Volume(torch.from_numpy(mask)[None], data.mask_stack).on(stack, box=box, outside=0)[0].numpy() > 0.5
+    moved[box] = inside
     return moved
 
 

@@ -1,5 +1,6 @@
 """The state from which a stage's training resumes."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -11,19 +12,26 @@ from contournode.training.optimiser import Optimiser
 from contournode.training.schedule import Schedule
 
 
+@dataclass(frozen=True)
+class Run:
+    """Digests of what a stage is trained from."""
+
+    whole: str  # the recipe up to this stage, the patients and their contours
+    without_contours: str  # a stored checkpoint of a recipe's sources may hold only this
+
+
 def save_checkpoint(
-    path: Path, network: Network, optimiser: Optimiser, schedule: Schedule, step: int, run: str
+    path: Path, network: Network, optimiser: Optimiser, schedule: Schedule, step: int, run: Run
 ) -> None:
     state = {**network.state_dict(), **optimiser.state(), **schedule.state()}
     partial = path.with_suffix(".partial")
-    save_file(
-        {name: value.cpu().contiguous() for name, value in state.items()}, partial, {"step": str(step), "run": run}
-    )
+    tensors = {name: value.cpu().contiguous() for name, value in state.items()}
+    save_file(tensors, partial, {"step": str(step), "run": run.whole})
     partial.replace(path)
 
 
-def restore_checkpoint(path: Path, network: Network, optimiser: Optimiser, schedule: Schedule, run: str) -> int:
-    """Return the number of steps already done. `run` identifies the recipe and the patients."""
+def restore_checkpoint(path: Path, network: Network, optimiser: Optimiser, schedule: Schedule, run: Run) -> int:
+    """Return the number of steps already done."""
     if not path.exists():
         return 0
     try:
@@ -31,13 +39,17 @@ def restore_checkpoint(path: Path, network: Network, optimiser: Optimiser, sched
             metadata = file.metadata()
     except SafetensorError as error:
         raise ConfigError(f"{path} is damaged; delete it to train that stage again.") from error
-    # Resuming would let patients that have since been held out stay in the weights.
-    if metadata["run"] != run:
+    # Resuming would keep contours that have since been corrected, or patients since held out, in the weights.
+    if metadata["run"] not in (run.whole, run.without_contours):
         raise ConfigError(
-            f"{path} comes from another recipe, number of steps or set of patients; delete it, or use a new folder."
+            f"{path} comes from another recipe, number of steps, set of patients or contours; "
+            "delete it, or use a new folder."
         )
     tensors = load_file(path)
     network.load_state_dict({name: tensors.pop(name) for name in network.state_dict()})
     schedule.restore(tensors)
     optimiser.restore(tensors)
-    return int(metadata["step"])
+    step = int(metadata["step"])
+    if metadata["run"] != run.whole:
+        save_checkpoint(path, network, optimiser, schedule, step, run)
+    return step

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +17,12 @@ from contournode.model.network import Network, as_prior
 from contournode.model.vgg import Vgg16UNet
 from contournode.model.volume import Volume
 from contournode.training.case import Case
-from contournode.training.checkpoint import restore_checkpoint, save_checkpoint
+from contournode.training.checkpoint import Run, restore_checkpoint, save_checkpoint
 from contournode.training.history import Progress, append_history, rewind_history
 from contournode.training.loss import segmentation_loss
 from contournode.training.optimiser import Optimiser
 from contournode.training.patches import PatchSampler, Patient
-from contournode.training.recipe import DATA_SET, Recipe, StageRecipe
+from contournode.training.recipe import Recipe, StageRecipe
 from contournode.training.schedule import EpochSchedule, Schedule, StepSchedule
 from contournode.training.transfer import inherited_card, inherited_patients, load_encoder, transfer_weights
 from contournode.training.validation import predict, validate
@@ -41,22 +41,17 @@ def train(
         validation=tuple(sorted({case.patient for case in cases} & set(recipe.validation))),
     )
     _require_examples(recipe, [case for case in cases if case.patient in patients.training])
-    run = hashlib.sha256(json.dumps([recipe.seed, recipe.labels, patients.training]).encode())
-    # A clinic corrects contours and exports them again, and must not then be handed the model of the old ones.
-    for case in cases:
-        if case.source == DATA_SET:
-            run.update(case.digest())
+    runs = _runs(recipe, patients.training, cases)
     patients, card = inherited_patients(recipe, patients), inherited_card(recipe)
     folder = work / "model"
     work.mkdir(parents=True, exist_ok=True)
     logits: dict[Case, Volume] = {}
     networks = []
-    for stage in recipe.stages:
-        run.update(stage.model_dump_json(exclude_defaults=True).encode())
+    for stage, run in zip(recipe.stages, runs, strict=True):
         torch.manual_seed(recipe.seed)
         network = Network(stage.as_stage(), len(recipe.labels), has_prior=bool(logits)).to(device)
         try:
-            _StageTraining(recipe, stage, network, cases, logits, device).run(work, run.hexdigest(), report)
+            _StageTraining(recipe, stage, network, cases, logits, device).run(work, run, report)
         except torch.OutOfMemoryError as error:
             raise ContournodeError(f"The stage {stage.name} ran out of memory; lower its batch or patch.") from error
         networks.append(network.eval())
@@ -77,6 +72,15 @@ def train(
     )
     write_manifest(folder, manifest)
     return folder
+
+
+def _runs(recipe: Recipe, training: Sequence[str], cases: Sequence[Case]) -> Iterator[Run]:
+    """One for each stage."""
+    patients = json.dumps([recipe.seed, recipe.labels, training]).encode()
+    contours, stages = b"".join(case.digest() for case in cases), b""
+    for stage in recipe.stages:
+        stages += stage.model_dump_json(exclude_defaults=True).encode()
+        yield Run(*(hashlib.sha256(patients + part + stages).hexdigest() for part in (contours, b"")))
 
 
 def _require_examples(recipe: Recipe, cases: Sequence[Case]) -> None:
@@ -103,7 +107,7 @@ class _StageTraining:
         training = [patient for patient in patients if patient.case.patient not in recipe.validation]
         self._sampler = PatchSampler(training, recipe.labels, stage)
 
-    def run(self, work: Path, run: str, report: Callable[[Progress], None]) -> None:
+    def run(self, work: Path, run: Run, report: Callable[[Progress], None]) -> None:
         stage, network = self._stage, self._network
         checkpoint = work / f"{stage.name}.checkpoint"
         optimiser, schedule = Optimiser(network, stage.optimiser), self._schedule()

@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+import SimpleITK
 from PIL import Image
 
-from contournode.errors import ConfigError, ContournodeError
+from contournode.errors import ContournodeError
 from contournode.geometry import padded
 from contournode.training.case import Case
-
-if TYPE_CHECKING:
-    import SimpleITK
+from contournode.training.registration import as_image, register
 
 _HEART_MARGIN_MM = 10
 _BRIGHTEST = 1000
@@ -21,19 +19,8 @@ _TILE_MM = 40
 _IMAGE_POSITION = "0020|0032"
 
 
-def find_mr(folder: Path, patient: str) -> Path | None:
-    names = (patient, f"{patient}.nii.gz", f"{patient}.nii")
-    return next((path for path in sorted(folder.iterdir()) if path.name in names), None)
-
-
 def with_mr(case: Case, path: Path, picture: Path, report: Callable[[str], None]) -> Case:
     """Add the registered MR, and draw it for a person to check. If that fails, the CT is still good alone."""
-    try:
-        import SimpleITK
-    except ImportError as error:
-        raise ConfigError("Registering an MR needs SimpleITK; install the extra `contournode[train]`.") from error
-    from contournode.training.registration import as_image, register
-
     if not case.labels.any():
         return case
     heart_mm = padded(case.label_grid.to_patient(np.argwhere(case.labels)), _HEART_MARGIN_MM)
@@ -50,10 +37,8 @@ def with_mr(case: Case, path: Path, picture: Path, report: Callable[[str], None]
     return case
 
 
-def _read(path: Path) -> "SimpleITK.Image":
+def _read(path: Path) -> SimpleITK.Image:
     """A NIfTI file or a folder with one DICOM series, scaled to a common range."""
-    import SimpleITK
-
     try:
         image = _read_series(path) if path.is_dir() else SimpleITK.ReadImage(str(path))
     except RuntimeError as error:
@@ -68,9 +53,7 @@ def _read(path: Path) -> "SimpleITK.Image":
     return scaled
 
 
-def _read_series(folder: Path) -> "SimpleITK.Image":
-    import SimpleITK
-
+def _read_series(folder: Path) -> SimpleITK.Image:
     reader = SimpleITK.ImageSeriesReader()
     if len(reader.GetGDCMSeriesIDs(str(folder))) != 1:
         raise ContournodeError(f"{folder} does not hold exactly one DICOM series; leave only the MR there.")

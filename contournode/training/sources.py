@@ -4,53 +4,69 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from contournode.dicom.rtstruct_reader import read_masks
-from contournode.dicom.scan import Scan
-from contournode.dicom.series import files_in, read_scan
+from contournode.dicom.series import files_in
 from contournode.errors import ContournodeError
 from contournode.evaluation.cohort import CohortPatient
-from contournode.evaluation.nifti import is_nifti, read_nifti
+from contournode.evaluation.nifti import is_nifti
+from contournode.evaluation.patient_files import DrawnAs, PatientData, PatientFiles, read_ct
+from contournode.evaluation.resampling import mask_on
 from contournode.geometry import Grid, SliceStack, Triple, box_around, padded
-from contournode.model.volume import AIR_HU, Volume, planning_volume
+from contournode.model.volume import AIR_HU, planning_volume
 from contournode.structures import standard_name
 from contournode.training.case import Case
 from contournode.training.recipe import Recipe, Source
 
 _TISSUE_HU = -300
+_FINEST_LABELS_MM = (1, 0.9, 0.9)
+
+
+def files_of(folder: Path, source: Source) -> list[Path]:
+    """All that `read_patient` reads."""
+    return [*_ct_files(folder, source), *([] if source.empty_outside_z_mm else [source.contours_of(folder)])]
 
 
 def read_patient(folder: Path, source: Source, recipe: Recipe) -> Case:
-    scan = None if is_nifti(folder / source.ct) else read_scan(files_in(folder / source.ct))
-    hu, grid = _image(*((scan.hu, scan.stack) if scan else read_nifti(folder / source.ct)), recipe.cache_spacing_mm)
-    if source.empty_outside_z_mm is not None:
+    ct, contours = _ct_files(folder, source), source.contours_of(folder)
+    if source.empty_outside_z_mm:
+        hu, grid = _image(read_ct(ct), recipe.cache_spacing_mm)
         z_mm = grid.heights_mm
         empty = (z_mm < min(source.empty_outside_z_mm)) | (z_mm > max(source.empty_outside_z_mm))
         drawn = np.repeat(empty[:, None], len(recipe.labels), axis=1)
         return Case(folder.name, source.name, hu, grid, np.zeros(grid.shape, np.uint8), grid, drawn)
-    masks, stack = read_reference(source.contours_of(folder), scan, recipe.labels)
-    return _case(folder.name, hu, grid, masks, stack, source, recipe)
+    files = PatientFiles(ct, contours)
+    data = files.data(_drawn_as(files, contours, recipe.labels))
+    if not data.masks:
+        raise ContournodeError(
+            f"{contours} has none of {', '.join(recipe.labels)}; rename its ROIs or remove the patient."
+        )
+    return _case(folder.name, data, source, recipe)
 
 
 def read_cohort_patient(patient: CohortPatient, recipe: Recipe) -> Case:
-    data = patient.read()
-    hu, grid = _image(data.hu, data.stack, recipe.cache_spacing_mm)
-    return _case(patient.identity, hu, grid, data.masks, data.mask_stack, recipe.sources[0], recipe)
+    return _case(patient.identity, patient.read(), recipe.sources[0], recipe)
 
 
-def _case(
-    patient: str,
-    hu: NDArray[np.int16],
-    grid: Grid,
-    masks: dict[str, NDArray[np.bool_]],
-    stack: SliceStack,
-    source: Source,
-    recipe: Recipe,
-) -> Case:
-    labels, label_grid = _label_map(masks, stack, recipe.labels)
+def _ct_files(folder: Path, source: Source) -> list[Path]:
+    return [folder / source.ct] if is_nifti(folder / source.ct) else files_in(folder / source.ct)
+
+
+def _drawn_as(files: PatientFiles, contours: Path, labels: Sequence[str]) -> dict[str, DrawnAs]:
+    if is_nifti(contours):
+        return {label: number for number, label in enumerate(labels, start=1)}
+    roi_names: dict[str, DrawnAs] = {}
+    for roi_name in files.roi_names:
+        label = standard_name(roi_name) or roi_name
+        if label in labels and roi_names.setdefault(label, roi_name) != roi_name:
+            raise ContournodeError(f"{contours} has two ROIs that mean {label}; rename or delete one.")
+    return roi_names
+
+
+def _case(patient: str, data: PatientData, source: Source, recipe: Recipe) -> Case:
+    hu, grid = _image(data, recipe.cache_spacing_mm)
+    labels, label_grid = _label_map(data, recipe.labels)
     if not labels.any():
         raise ContournodeError("Its structures are too small to learn from; check their contours.")
     if recipe.cache_margin_mm is not None:
@@ -61,39 +77,15 @@ def _case(
     return Case(patient, source.name, hu, grid, labels, label_grid, _drawn(labels, recipe.labels, source))
 
 
-def read_reference(
-    path: Path, scan: Scan | None, labels: Sequence[str]
-) -> tuple[dict[str, NDArray[np.bool_]], SliceStack]:
-    """The masks of the labels that were drawn, and the voxels that they lie on."""
-    masks = {}
-    if is_nifti(path):
-        numbers, stack = read_nifti(path)
-        masks = {label: numbers == number for number, label in enumerate(labels, start=1)}
-    elif scan is None:
-        raise ContournodeError(f"{path} can only be read with its DICOM CT; name that folder as `ct`.")
-    else:
-        stack = scan.stack
-        for roi_name, mask in read_masks(path, scan).items():
-            label = standard_name(roi_name) or roi_name
-            if label in labels and mask.any():
-                if label in masks:
-                    raise ContournodeError(f"{path} has two ROIs that mean {label}; rename or delete one.")
-                masks[label] = mask
-    masks = {label: mask for label, mask in masks.items() if mask.any()}
-    if not masks:
-        raise ContournodeError(f"{path} has none of {', '.join(labels)}; rename its ROIs or remove the patient.")
-    return masks, stack
-
-
 def _upright_grid(stack: SliceStack, finest_mm: Triple) -> Grid:
     own_mm = (float(np.median(stack.thicknesses_mm)), *[min(stack.pixel_spacing_mm)] * 2)
     z, y, x = np.maximum(own_mm, finest_mm).tolist()
     return Grid.covering(stack.corners_mm(), (z, y, x))
 
 
-def _image(hu: NDArray[np.int16], stack: SliceStack, finest_mm: Triple) -> tuple[NDArray[np.int16], Grid]:
-    grid = _upright_grid(stack, finest_mm)
-    upright = planning_volume(hu, stack).on(grid, outside=AIR_HU)[0].clamp(AIR_HU, 3000).short().numpy()
+def _image(data: PatientData, finest_mm: Triple) -> tuple[NDArray[np.int16], Grid]:
+    grid = _upright_grid(data.stack, finest_mm)
+    upright = planning_volume(data.hu, data.stack).on(grid, outside=AIR_HU)[0].clamp(AIR_HU, 3000).short().numpy()
     tissue = ndimage.binary_opening(upright > _TISSUE_HU, np.ones((1, 3, 3), bool))
     if not tissue.any():
         raise ContournodeError("The CT holds nothing denser than lung; check that it is in HU.")
@@ -101,18 +93,14 @@ def _image(hu: NDArray[np.int16], stack: SliceStack, finest_mm: Triple) -> tuple
     return upright[z, y, x], grid.cropped((z, y, x))
 
 
-def _label_map(
-    masks: dict[str, NDArray[np.bool_]], stack: SliceStack, labels: Sequence[str]
-) -> tuple[NDArray[np.uint8], Grid]:
+def _label_map(data: PatientData, labels: Sequence[str]) -> tuple[NDArray[np.uint8], Grid]:
     """Where masks overlap, the later label wins, unless that would leave little of the earlier one."""
-    grid = _upright_grid(stack, (1, 0.9, 0.9))
+    grid = _upright_grid(data.mask_stack, _FINEST_LABELS_MM)
     numbers = np.zeros(grid.shape, np.uint8)
     painted = []
     for number, label in enumerate(labels, start=1):
-        if label in masks:
-            box = box_around(grid, padded(stack.to_patient(np.argwhere(masks[label])), 5))
-            share = Volume(torch.from_numpy(masks[label])[None], stack).on(grid, box=box, outside=0)[0]
-            inside = share.numpy() > 0.5
+        if label in data.masks:
+            box, inside = mask_on(grid, data.masks[label], data.mask_stack)
             numbers[box][inside] = number
             painted.append((number, box, inside))
     for number, box, inside in painted:

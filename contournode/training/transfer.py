@@ -10,6 +10,7 @@ from torch import Tensor
 
 from contournode.errors import ConfigError
 from contournode.evaluation.identity import has_seen
+from contournode.model.folder import needing_extra
 from contournode.model.manifest import Card, Manifest, Patients
 from contournode.model.network import Network
 from contournode.model.vgg import Vgg16UNet
@@ -66,10 +67,8 @@ def load_encoder(source: str, unet: Vgg16UNet) -> None:
 
 
 def _download(model: str) -> Path:
-    try:
+    with needing_extra("train", "Fetching VGG16"):
         from huggingface_hub import hf_hub_download
-    except ImportError as error:
-        raise ConfigError("Fetching VGG16 needs huggingface_hub; install the extra `contournode[train]`.") from error
     try:
         return Path(hf_hub_download(model, "model.safetensors"))
     except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses

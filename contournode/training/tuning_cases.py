@@ -6,17 +6,20 @@ from contournode.errors import ConfigError
 from contournode.evaluation.identity import marks_of
 from contournode.model.manifest import Manifest
 from contournode.structures import are_substructures
-from contournode.training.case import Case, read_case
+from contournode.training.cache import cached_patients
+from contournode.training.case import Case
 from contournode.training.recipe import load_recipe
 from contournode.training.selection import Selection
 
 
 def cached_validation_cases(cache: Path, manifest: Manifest) -> list[Case]:
     """From the cache of the run that trained the model."""
-    paths = [path for path in sorted(cache.glob("*/*.npz")) if path.stem in manifest.patients.validation]
-    if not paths:
-        raise ConfigError(f"{cache} holds none of the model's validation patients; name a data set with --data.")
-    return [read_case(path) for path in paths]
+    cases = cached_patients(cache, manifest.labels, manifest.patients.validation)
+    if not cases:
+        raise ConfigError(
+            f"{cache} holds none of the model's validation patients with its structures; name a data set with --data."
+        )
+    return cases
 
 
 def data_set_validation_cases(data: Path, manifest: Manifest) -> list[Case]:
@@ -32,6 +35,5 @@ def data_set_validation_cases(data: Path, manifest: Manifest) -> list[Case]:
     return [
         read_cohort_patient(patient, recipe)
         for patient in cohort.in_split("validation")
-        if patient.structures.keys() & set(manifest.labels)
-        and not marks_of([patient.name, patient.identity]) & trained_on
+        if patient.structures.keys() & set(manifest.labels) and not marks_of(patient.known_as) & trained_on
     ]

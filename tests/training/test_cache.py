@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,8 @@ from contournode.errors import ConfigError, ContournodeError
 from contournode.geometry import Grid, map_indices, whole
 from contournode.training.cache import fill_cache, read_cache
 from contournode.training.case import read_case, write_case
+from tests.evaluation import exports
+from tests.evaluation.exports import LEFT, RIGHT
 from tests.training.toys import GRID, LABEL_HU, labels_on, make_case, make_recipe, write_nifti, write_patient
 
 SOURCE = {"name": "toys", "patients": "*", "ct": "ct.nii", "contours": "labels.nii"}
@@ -72,6 +75,41 @@ def test_corrected_contours_are_read_again_and_what_is_undrawn_is_unknown(data):
     cases, _ = prepare(data, {"open_ended": ["SpinalCord"]})
     assert cases["a"].drawn.T.tolist() == [[False] * 31, [False] * 10 + [True] * 21]
     assert cases["b"].drawn.all()
+
+
+def test_corrected_contours_that_are_older_than_the_cache_are_read_too(data):
+    corrected = shutil.copytree(data, data.with_name("corrected"))
+    write_nifti(corrected / "a" / "labels.nii", labels_on(GRID, 5))
+    prepare(data)
+    cases, lines = prepare(corrected)
+    assert lines == ["Preparing a"] and np.array_equal(cases["a"].labels, labels_on(GRID, 5))
+
+
+def test_contours_that_were_withdrawn_leave_the_cache(data):
+    prepare(data)
+    (data / "a" / "labels.nii").unlink()
+    assert set(prepare(data)[0]) == {"b", "t"}
+    assert not list(data.parent.glob("cache/*/a.*"))
+
+
+def test_a_cache_whose_filling_was_stopped_is_not_trained_on_and_is_completed_later(data):
+    def stop_at_b(line):
+        if line == "Preparing b":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fill_cache(data.parent / "cache", make_recipe(sources=[SOURCE]), data, stop_at_b)
+    with pytest.raises(ConfigError, match="give their folder with --data"):
+        read_cache(data.parent / "cache", make_recipe(sources=[SOURCE]))
+    assert prepare(data)[1] == ["Preparing b", "Preparing t"]
+
+
+def test_a_dicom_source_takes_the_rois_that_it_knows_and_chooses_between_no_two(tmp_path):
+    exports.write_patient(tmp_path / "data" / "a", "A", 0, {"HEART": LEFT, "Cord": RIGHT, "PTV": LEFT})
+    exports.write_patient(tmp_path / "data" / "b", "B", 1, {"Cord": LEFT, "Spinal Cord": RIGHT})
+    cases, lines = prepare(tmp_path / "data", {"ct": "ct", "contours": "rs.dcm"})
+    assert list(cases) == ["a"] and "two ROIs that mean SpinalCord" in lines[-1]
+    assert [np.unique(side).tolist() for side in np.split(cases["a"].labels, 2, axis=2)] == [[0, 2], [0, 1]]
 
 
 def test_a_scan_without_contours_is_empty_only_outside_its_range(data):

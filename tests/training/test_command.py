@@ -83,6 +83,24 @@ def test_a_patient_whose_files_are_lost_is_reported_and_skipped(capsys):
     assert "BERT is skipped: " in printed and "1 to train on" in printed
 
 
+def test_only_new_patients_and_those_whose_rois_mean_something_else_are_prepared_again(capsys):
+    write_patient(Path("export/CARL"), "CARL", 7, {"Lung_L": LEFT, "Pulmo": RIGHT, "Windpipe": MIDDLE})
+    train(capsys, "--data", "set", "--prepare-only")
+    for _ in ("new", "renamed"):
+        run(capsys, "dataset", "export", "-o", "set")
+        prepared = [line for line in train(capsys, "--data", "set", "--prepare-only").splitlines() if "Prep" in line]
+        assert prepared == ["Preparing CARL"]
+        synonyms = Path("set/synonyms.toml")
+        synonyms.write_text(synonyms.read_text().replace("Lung_R = []", 'Lung_R = ["Pulmo"]'))
+
+
+def test_an_export_that_is_gone_leaves_the_cache_as_it_was(capsys):
+    train(capsys, "--data", "set", "--prepare-only")
+    shutil.rmtree("export")
+    assert "is gone" in train(capsys, "--data", "set", status=1)
+    assert "2 to train on" in train(capsys, "--prepare-only")
+
+
 def test_a_structure_that_another_would_swallow_is_not_learnt_in_silence(capsys):
     with Path("set/synonyms.toml").open("a") as synonyms:
         synonyms.write("PTV = []\n")

@@ -58,3 +58,5 @@ def test_the_command_writes_the_parameters_into_the_model(tmp_path, monkeypatch,
     assert [group.structures for group in after.crf.groups] == [("Lung_L", "Lung_R")]
     run(capsys, "train", "toy.toml", "-o", "run", "--steps", 2)
     assert read_manifest(Path("run/model")) == after
+    run(capsys, "train", "toy.toml", "-o", "run", "--data", "set", "--structures", "Lung_R,Lung_L", "--prepare-only")
+    assert "with its structures" in run(capsys, "tune-crf", "run", status=2)

@@ -9,12 +9,13 @@ from contournode.errors import ConfigError, ContournodeError
 from contournode.model.folder import load_model, read_manifest
 from contournode.model.volume import Volume
 from contournode.training import loop
+from contournode.training.case import Case
 from contournode.training.curves import write_curves
 from contournode.training.history import HISTORY, read_history
-from contournode.training.recipe import DATA_SET
 from tests.training.toys import CPU, GRID, LABELS, labels_on, make_case, make_recipe, run, stage_keys
 
 CASES = [make_case("a", seed=1), make_case("b", seed=2, undrawn="Heart"), make_case("v", seed=3)]
+CORRECTED = [replace(CASES[0], labels=np.roll(CASES[0].labels, 1)), *CASES[1:]]
 PAPER = {"optimiser": "adam", "loss": "dice", "batch": 1, "steps": None, "learning_rate": 0.05}
 
 
@@ -78,19 +79,26 @@ def test_a_converged_run_stops_and_stays_stopped(tmp_path):
 
 
 def test_a_checkpoint_of_other_patients_contours_or_settings_is_not_resumed(tmp_path):
-    cases = [replace(case, source=DATA_SET) for case in CASES]
-    run(make_recipe(), cases, tmp_path)
-    corrected = [replace(cases[0], labels=np.roll(cases[0].labels, 1)), *cases[1:]]
+    run(make_recipe(), CASES, tmp_path)
     for recipe, patients in (
-        (make_recipe(validation=["v"]), cases),
-        (make_recipe().with_steps(3), cases),
-        (make_recipe(), corrected),
+        (make_recipe(validation=["v"]), CASES),
+        (make_recipe().with_steps(3), CASES),
+        (make_recipe(), CORRECTED),
     ):
         with pytest.raises(ConfigError, match="comes from another recipe"):
             run(recipe, patients, tmp_path)
     (tmp_path / "only.checkpoint").write_bytes(b"cut short")
     with pytest.raises(ConfigError, match="is damaged"):
-        run(make_recipe(), cases, tmp_path)
+        run(make_recipe(), CASES, tmp_path)
+
+
+def test_a_stored_checkpoint_without_a_digest_of_the_contours_resumes_and_gains_one(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Case, "digest", lambda case: b"")
+        run(make_recipe(), CASES, tmp_path)
+    assert run(make_recipe(), CASES, tmp_path)[1] == []
+    with pytest.raises(ConfigError, match="or contours"):
+        run(make_recipe(), CORRECTED, tmp_path)
 
 
 def test_runs_that_cannot_work_are_refused(tmp_path):
