@@ -1,7 +1,7 @@
-"""Separable Gaussian filters, as one small matrix product for each axis."""
+"""Separable Gaussian filters, as small matrix products along each axis."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from contournode.geometry import Triple
 
 _CUTOFF_WIDTHS = 4.0  # Longer tails would only add denormal numbers, which are slow.
+_OUTPUTS_AT_ONCE = 32
 
 
 def axis_matrices(like: Tensor, spacing_mm: Triple, width_mm: float) -> list[Tensor]:
@@ -21,15 +22,35 @@ def axis_matrices(like: Tensor, spacing_mm: Triple, width_mm: float) -> list[Ten
     return matrices
 
 
-def filter_axes(volume: Tensor, matrices: Sequence[Tensor]) -> Tensor:
-    """Apply an (output, input) matrix along each axis."""
-    along_z, along_y, along_x = matrices
-    in_plane = along_y @ (volume @ along_x.T)
-    return (along_z @ in_plane.flatten(1)).view(-1, *in_plane.shape[1:])
+class SeparableFilter:
+    """An (output, input) matrix for each axis. Only the blocks along each one's band are multiplied."""
+
+    def __init__(self, matrices: Sequence[Tensor]) -> None:
+        self._axes = [(len(matrix), list(_blocks(matrix))) for matrix in matrices]
+
+    def __call__(self, volume: Tensor) -> Tensor:
+        # Each pass filters the first axis and leaves it last, so three bring the axes back into their order.
+        for size, blocks in self._axes:
+            lines = volume.flatten(1).T
+            filtered = volume.new_empty(len(lines), size)
+            for outputs, inputs, weights in blocks:
+                torch.mm(lines[:, inputs], weights, out=filtered[:, outputs])
+            volume = filtered.view(*volume.shape[1:], size)
+        return volume
+
+
+def _blocks(matrix: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
+    """Runs of outputs, each with the inputs that it hears and their (input, output) weights."""
+    is_heard = (matrix != 0).cpu()
+    for first in range(0, len(matrix), _OUTPUTS_AT_ONCE):
+        outputs = slice(first, first + _OUTPUTS_AT_ONCE)
+        heard = is_heard[outputs].any(dim=0).nonzero()
+        inputs = slice(int(heard[0]), int(heard[-1]) + 1)
+        yield outputs, inputs, matrix[outputs, inputs].T.contiguous()
 
 
 def near(mask: Tensor, spacing_mm: Triple, reach_mm: float, strides: Sequence[int] = (1, 1, 1)) -> Tensor:
     """Whether each voxel, taken at the strides, lies within about `reach_mm` of the mask."""
     matrices = axis_matrices(mask, spacing_mm, reach_mm / _CUTOFF_WIDTHS)
-    strided = [matrix[::stride].contiguous() for matrix, stride in zip(matrices, strides, strict=True)]
-    return filter_axes(mask.float(), strided) >= math.exp(-0.5 * _CUTOFF_WIDTHS**2)
+    strided = [matrix[::stride] for matrix, stride in zip(matrices, strides, strict=True)]
+    return SeparableFilter(strided)(mask.float()) >= math.exp(-0.5 * _CUTOFF_WIDTHS**2)

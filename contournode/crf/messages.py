@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from contournode.crf.gaussian import axis_matrices, filter_axes, near
+from contournode.crf.gaussian import SeparableFilter, axis_matrices, near
 from contournode.crf.lattice import Lattice
 from contournode.crf.parameters import Kernels
 from contournode.crf.region import Region, box_start, flat_index, padded
@@ -28,7 +28,7 @@ class _LabelField:
     """One label's probabilities in its own box."""
 
     values: Tensor
-    matrices: list[Tensor]
+    filter: SeparableFilter
     members: Tensor  # the unsure voxels that lie in the box
     positions: Tensor  # where they are in the flattened values
 
@@ -47,7 +47,7 @@ class Smoothness:
             indices = region.indices - box_start(box, values.device)
             sizes = torch.tensor(values.shape, device=values.device)[:, None]
             members = ((indices >= 0) & (indices < sizes)).all(dim=0).nonzero()[:, 0]
-            cropped = [matrix[axis, axis].contiguous() for matrix, axis in zip(matrices, box, strict=True)]
+            cropped = SeparableFilter([matrix[axis, axis] for matrix, axis in zip(matrices, box, strict=True)])
             return _LabelField(values, cropped, members, flat_index(indices, values.shape).index_select(0, members))
 
         self._fields = {
@@ -74,7 +74,7 @@ class Smoothness:
         total[0] += self._from_beyond
         for label, field in self._fields.items():
             field.values.view(-1).scatter_(0, field.positions, probabilities[label].index_select(0, field.members))
-            heard = filter_axes(field.values, field.matrices).view(-1).index_select(0, field.positions)
+            heard = field.filter(field.values).view(-1).index_select(0, field.positions)
             total[label].scatter_add_(0, field.members, heard)
 
 

@@ -1,5 +1,6 @@
 """The 3D U-Net: residual context modules with dropout, deconvolution, and summed deep supervision."""
 
+import math
 from itertools import pairwise
 
 import torch
@@ -10,6 +11,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from contournode.geometry import Shape
 from contournode.model.stage import Architecture, Level
 
+_VOXELS_AT_ONCE = 1_000_000
+
 
 def _convolution(inputs: int, outputs: int, normalisation: str, kernel: Shape, stride: Shape = (1, 1, 1)) -> nn.Module:
     padding = (kernel[0] // 2, kernel[1] // 2, kernel[2] // 2)
@@ -18,6 +21,23 @@ def _convolution(inputs: int, outputs: int, normalisation: str, kernel: Shape, s
         nn.BatchNorm3d(outputs) if normalisation == "batch" else nn.InstanceNorm3d(outputs, affine=True),
         nn.LeakyReLU(inplace=True),
     )
+
+
+class _FoldedConvolution(nn.Module):
+    """A convolution with its batch normalisation merged in."""
+
+    def __init__(self, convolution: nn.Conv3d, normalisation: nn.BatchNorm3d) -> None:
+        super().__init__()
+        self.merged = fuse_conv_bn_eval(convolution, normalisation)
+
+    def forward(self, features: Tensor) -> Tensor:
+        merged = self.merged
+        if features.is_cpu and torch.backends.mkldnn.is_available():
+            # Left to itself, torch passes over oneDNN for the coarse levels, and takes several times as long.
+            return torch.mkldnn_convolution(
+                features, merged.weight, merged.bias, merged.padding, merged.stride, merged.dilation, merged.groups
+            )
+        return merged.forward(features)
 
 
 class _ContextModule(nn.Module):
@@ -40,6 +60,8 @@ class UNet(nn.Module):
     def __init__(self, architecture: Architecture, inputs: int, classes: int) -> None:
         super().__init__()
         levels, normalisation = architecture.levels, architecture.normalisation
+        self._is_local = normalisation == "batch"  # instance normalisation needs the whole volume at once
+        self._finest_reach = levels[0].kernel[0] // 2
         self.encoder = nn.ModuleList()
         for level in levels:
             # A strided convolution must span its stride, or it would skip slices.
@@ -66,12 +88,29 @@ class UNet(nn.Module):
             skips.append(features)
         skips.pop()
         logits: Tensor | None = None
-        for deconvolve, localise, head in zip(self.deconvolutions, self.localisation, self.heads, strict=True):
-            features = localise(torch.cat([deconvolve(features), skips.pop()], dim=1))
-            coarser, logits = logits, head(features)
-            if coarser is not None:
-                logits += functional.interpolate(coarser, size=logits.shape[2:], mode="trilinear")
+        for step, head in enumerate(self.heads):
+            skip = skips.pop()
+            if logits is not None:
+                logits = functional.interpolate(logits, size=skip.shape[2:], mode="trilinear")
+            if not skips and logits is not None and self._is_local and not self.training:
+                return self._add_finest_in_slabs(logits, features, skip)
+            features = self._step_up(step, features, skip)
+            logits = head(features) if logits is None else head(features) + logits
         assert logits is not None
+        return logits
+
+    def _step_up(self, step: int, coarse: Tensor, skip: Tensor) -> Tensor:
+        features: Tensor = self.localisation[step](torch.cat([self.deconvolutions[step](coarse), skip], dim=1))
+        return features
+
+    def _add_finest_in_slabs(self, logits: Tensor, coarse: Tensor, skip: Tensor) -> Tensor:
+        """The same answer as one pass gives, whose features would be most of a job's memory."""
+        slices = coarse.shape[2]
+        stride, slabs = skip.shape[2] // slices, min(math.ceil(skip[0, 0].numel() / _VOXELS_AT_ONCE), slices)
+        for first, stop in pairwise(slices * slab // slabs for slab in range(slabs + 1)):
+            low, high = max(first - self._finest_reach, 0), min(stop + self._finest_reach, slices)
+            part = self.heads[-1](self._step_up(-1, coarse[:, :, low:high], skip[:, :, low * stride : high * stride]))
+            logits[:, :, first * stride : stop * stride] += part[:, :, (first - low) * stride : (stop - low) * stride]
         return logits
 
     def fold_normalisation(self) -> None:
@@ -79,4 +118,4 @@ class UNet(nn.Module):
         self.eval()
         for block in [module for module in self.modules() if isinstance(module, nn.Sequential)]:
             if isinstance(block[0], nn.Conv3d) and isinstance(block[1], nn.BatchNorm3d):
-                block[0], block[1] = fuse_conv_bn_eval(block[0], block[1]), nn.Identity()
+                block[0], block[1] = _FoldedConvolution(block[0], block[1]), nn.Identity()

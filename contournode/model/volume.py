@@ -14,6 +14,7 @@ AIR_HU = -1000.0
 PLANNING_PIXEL_MM = 1.0
 PLANNING_SLICE_MM = 3.05
 _SLICES_AT_ONCE = 8
+_VALUES_AT_ONCE = 2**20  # few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,22 @@ class Volume:
         if axes is None:
             return self._on_oblique(target, box, outside)
         wanted = dict(axes)
-        z, y, x = (_AxisWeights.at(wanted[axis], self.lattice.shape[axis], self.values.device) for axis in range(3))
+        z, y, x = (_Taps.at(wanted[axis], self.lattice.shape[axis], self.values.device) for axis in range(3))
+        source = self.values[:, :, y.used, x.used]
+        values = source.new_empty((len(source), *(len(wanted[axis]) for axis in range(3))), dtype=torch.float32)
+        # Gathering columns is the slow step, so it is done while there are fewest rows.
+        in_plane = [(y, 2), (x, 3)][:: 1 if values.shape[2] < source.shape[2] else -1]
         # A few slices at a time, so that a whole scan never exists as floats.
-        slabs = self.values[:, z.used, y.used, x.used].split(_SLICES_AT_ONCE, dim=1)
-        planes = torch.cat([y.matrix @ slab.float() @ x.matrix.T for slab in slabs], dim=1)
-        values: Tensor = (z.matrix @ planes.flatten(2)).unflatten(2, planes.shape[2:])
-        for dim, weights in enumerate((z, y, x), start=1):
-            values.index_fill_(dim, weights.outside, outside)
+        slices_at_once = max(_VALUES_AT_ONCE // max(source[:, 0].numel(), values[:, 0].numel()), _SLICES_AT_ONCE)
+        for first in range(0, values.shape[1], slices_at_once):
+            part = slice(first, first + slices_at_once)
+            between = _Taps.at(wanted[0][part], self.lattice.shape[0], source.device)
+            planes = source[:, between.used]
+            for taps, dim in in_plane:
+                planes = taps.interpolate(planes, dim)
+            values[:, part] = between.interpolate(planes, 1)
+        for dim, taps in enumerate((z, y, x), start=1):
+            values.index_fill_(dim, taps.outside, outside)
         return values.permute(0, *(axis + 1 for axis, _ in axes)).contiguous()
 
     def _on_oblique(self, target: Lattice, box: Box, outside: float) -> Tensor:
@@ -57,20 +67,33 @@ class Volume:
 
 
 @dataclass(frozen=True)
-class _AxisWeights:
-    """Linear interpolation along one axis as a matrix, which is far quicker than gathering voxels."""
+class _Taps:
+    """Linear interpolation along one axis, which is far quicker than gathering each voxel's eight neighbours."""
 
-    matrix: Tensor
-    used: slice
+    used: slice  # of the source; the indices count from its start
+    below: Tensor
+    above: Tensor
+    weights: Tensor | None  # of those above; None when every position is a voxel's centre
     outside: Tensor
 
     @classmethod
-    def at(cls, indices: Floats, size: int, device: torch.device) -> "_AxisWeights":
-        within = indices.clip(0, size - 1)
-        used = slice(int(np.floor(within.min())), int(np.ceil(within.max())) + 1)
-        matrix = np.maximum(1 - np.abs(within[:, None] - np.arange(used.start, used.stop)), 0)
-        outside = np.flatnonzero(np.abs(indices - within) > 0.501)
-        return cls(torch.tensor(matrix, dtype=torch.float32, device=device), used, torch.tensor(outside, device=device))
+    def at(cls, indices: Floats, size: int, device: torch.device) -> "_Taps":
+        within = indices.clip(0, size - 1).round(6)
+        below, above = np.floor(within).astype(int), np.ceil(within).astype(int)
+        used = slice(int(below.min()), int(above.max()) + 1)
+        weights = torch.tensor(within - below, dtype=torch.float32, device=device) if any(above > below) else None
+        outside = torch.tensor(np.flatnonzero(np.abs(indices - within) > 0.501), device=device)
+        return cls(used, *(torch.tensor(side - used.start, device=device) for side in (below, above)), weights, outside)
+
+    def interpolate(self, values: Tensor, dim: int) -> Tensor:
+        def take(indices: Tensor) -> Tensor:
+            if dim < 3:
+                return values.index_select(dim, indices).float()
+            return values.gather(dim, indices.expand(*values.shape[:3], -1)).float()
+
+        if self.weights is None:
+            return take(self.below)
+        return take(self.below).lerp_(take(self.above), self.weights.view(-1, *[1] * (3 - dim)))
 
 
 def planning_volume(hu: NDArray[np.int16], stack: SliceStack) -> Volume:

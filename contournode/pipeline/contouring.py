@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -100,10 +101,16 @@ class Pipeline:
             image = planning_volume(hu, stack)
             image = Volume(image.values.to(self._device), image.lattice)
             thorax = find_thorax(self._locator, image)
-        with drawing.timed("body"):
-            body = trace_coarsely(body_field(image, thorax.rough_organs.values()), stack)
+        # The body needs no network, and takes up the core that the serial steps leave idle.
+        with ThreadPoolExecutor(1) as aside:
+            skin = aside.submit(body_field, image, thorax.rough_organs.values())
+            organs, doubts = self._find_organs(image, thorax.region_mm(self._thoracic.manifest.labels), drawing)
+            with drawing.timed("body"):
+                skin.result()
+        with drawing.timed("polygons"):
+            body = trace_coarsely(skin.result(), stack)
             drawing.add(BODY, body, Caveats())
-        organs = self._draw_organs(image, thorax.region_mm(self._thoracic.manifest.labels), drawing)
+        self._draw_organs(organs, doubts, image, drawing)
         with drawing.timed("flags"):
             drawing.flag(flag_scan(image, stack, organs, body, thorax.corners_mm))
         if cardiac and drawing.covers("Heart"):
@@ -117,19 +124,24 @@ class Pipeline:
         with drawing.timed("template"):
             return apply_template(drawing, template)
 
-    def _draw_organs(self, image: Volume, thorax_mm: Floats, drawing: Drawing) -> dict[str, Region]:
-        manifest = self._thoracic.manifest
+    def _find_organs(
+        self, image: Volume, thorax_mm: Floats, drawing: Drawing
+    ) -> tuple[dict[str, Region], dict[str, Doubt]]:
         logits, doubts = self._segment(self._thoracic, image, thorax_mm, drawing)
         with drawing.timed("shapes"):
-            organs = marked_where_cropped(
-                tidy_organs(regions_from(logits, manifest.labels)), logits.lattice, image.lattice
-            )
+            organs = tidy_organs(regions_from(logits, self._thoracic.manifest.labels))
+            return marked_where_cropped(organs, logits.lattice, image.lattice), doubts
+
+    def _draw_organs(
+        self, organs: dict[str, Region], doubts: dict[str, Doubt], image: Volume, drawing: Drawing
+    ) -> None:
+        manifest = self._thoracic.manifest
+        with drawing.timed("shapes"):
             faults = implausible_organs(organs, image)
         with drawing.timed("polygons"):
             drawing.draw(manifest.labels, organs, faults, roi_note=manifest.card.roi_note)
         with drawing.timed("flags"):
             drawing.flag(flag_organs(organs, doubts, drawing))
-        return organs
 
     def _draw_substructures(self, model: Model, image: Volume, heart: Region, drawing: Drawing) -> None:
         manifest = model.manifest
