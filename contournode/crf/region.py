@@ -17,6 +17,8 @@ from contournode.geometry import Box, Triple
 _SURE_LOGITS = 4.5
 # Symmetric normalisation lets a message exceed its weight a little.
 _SPARE_LOGITS = 1.0
+# Where a structure is no likelier than this for two kernel widths around, every message speaks against it.
+_HAZE = 0.25
 # Bounds time and memory when a network is unsure almost everywhere.
 _MOST_UNSURE_VOXELS = 400_000
 
@@ -42,14 +44,18 @@ def _probability(logits: float) -> float:
     return 1 / (1 + math.exp(-logits))
 
 
-def _box_of(probability: Tensor) -> Box | None:
-    """The block, with a voxel to spare, outside which a structure is surely absent."""
+def _box_of(probability: Tensor, reach_voxels: Sequence[int]) -> Box | None:
+    """The block, with a voxel to spare, outside which a structure is surely absent or is only a faint, far haze."""
     plane = probability.amax(dim=0)
     profiles = (probability.amax(dim=(1, 2)), plane.amax(dim=1), plane.amax(dim=0))
-    present = [(profile > _probability(-_SURE_LOGITS)).nonzero()[:, 0].tolist() for profile in profiles]
-    if not present[0]:
-        return None
-    z, y, x = (slice(positions[0], positions[-1] + 1) for positions in present)
+    spans = []
+    for profile, reach in zip(profiles, reach_voxels, strict=True):
+        present, core = ((profile > least).nonzero()[:, 0].tolist() for least in (_probability(-_SURE_LOGITS), _HAZE))
+        if not present:
+            return None
+        core = core or present
+        spans.append(slice(max(present[0], core[0] - reach), min(present[-1], core[-1] + reach) + 1))
+    z, y, x = spans
     return padded((z, y, x), (1, 1, 1), probability.shape)
 
 
@@ -76,7 +82,9 @@ class Region:
     @classmethod
     def find(cls, structures: Sequence[Tensor], spacing_mm: Triple, kernels: Kernels) -> Self | None:
         """From each structure's probabilities. Returns None when nothing could change."""
-        boxes = tuple(_box_of(probability) for probability in structures)
+        widest_mm = max(kernels.smoothness_mm, kernels.appearance_mm)
+        reach_voxels = [math.ceil(2 * widest_mm / step_mm) for step_mm in spacing_mm]
+        boxes = tuple(_box_of(probability, reach_voxels) for probability in structures)
         present = [(probability[box], box) for probability, box in zip(structures, boxes, strict=True) if box]
         if not present:
             return None
@@ -93,7 +101,7 @@ class Region:
         if (overturnable_logits := kernels.total_weight + _SPARE_LOGITS) > _SURE_LOGITS:
             # Heavy kernels can overturn surer voxels too, but only where other labels are close.
             close = torch.zeros_like(unsure)
-            close[z, y, x] = near(unsure[z, y, x], spacing_mm, max(kernels.smoothness_mm, kernels.appearance_mm))
+            close[z, y, x] = near(unsure[z, y, x], spacing_mm, widest_mm)
             for probability, box in present:
                 unsure[box] |= _within(probability, overturnable_logits) & close[box]
 
