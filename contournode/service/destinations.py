@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from pydicom import Dataset
-from pydicom.filereader import read_file_meta_info
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, build_context
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 
 from contournode.config import RESULTS_FOLDER, Config, DestinationConfig
-from contournode.dicom.files import read_file
+from contournode.dicom.files import read_file, read_header
 from contournode.service import tls
 from contournode.service.wire import MAX_PDU_BYTES, Wire, application_entity, hang_up
 from contournode.storage import durable
@@ -170,7 +169,7 @@ def _contexts_for(files: Sequence[Path]) -> list[PresentationContext]:
 
     Each has a context of its own. Given the choice, many peers take explicit VR, and converting contours takes seconds.
     """
-    stored = {(meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID) for meta in map(read_file_meta_info, files)}
+    stored = {(header.SOPClassUID, header.file_meta.TransferSyntaxUID) for header in map(read_header, files)}
     plain = {(sop_class, syntax) for sop_class, _ in stored for syntax in _UNCOMPRESSED}
     return [build_context(*kind) for kind in sorted(stored | plain)]
 
@@ -189,7 +188,9 @@ def _store(association: Association, dataset: Dataset) -> None:
     accepted = [each.transfer_syntax[0] for each in association.accepted_contexts if each.abstract_syntax == sop_class]
     if not accepted:
         raise DeliveryError(f"it does not accept {sop_class.name}")
-    if syntax.is_compressed and syntax not in accepted:
+    if syntax not in accepted and not syntax.is_little_endian:  # pynetdicom converts only between the others
+        raise DeliveryError(f"it does not accept {syntax.name}")
+    if syntax not in accepted and syntax.is_compressed:
         dataset.decompress(generate_instance_uid=False)
     status = association.send_c_store(dataset).get("Status") if association.is_established else None
     if status is None:

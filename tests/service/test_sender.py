@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pydicom import dcmread, uid
+from pydicom import dcmread, dcmwrite, uid
 from pynetdicom import build_context, evt
 
 from contournode.config import DestinationConfig
@@ -151,6 +151,19 @@ def test_the_ct_is_forwarded_first_and_decompressed_if_need_be(bench):
         bench.deliver()
     assert [each.Modality for each in tps.received] == ["CT"] * 8 + ["RTSTRUCT"]
     assert all(np.array_equal(each.pixel_array, pixels[each.SOPInstanceUID]) for each in tps.received[:8])
+
+
+def test_a_file_without_a_preamble_is_sent_and_one_that_cannot_be_converted_is_named(tmp_path):
+    bare, big_endian = series()[:2]
+    del bare.file_meta
+    bare.preamble = None
+    dcmwrite(tmp_path / "bare", bare, implicit_vr=True)
+    big_endian.file_meta.TransferSyntaxUID = uid.ExplicitVRBigEndian
+    dcmwrite(tmp_path / "big", big_endian, enforce_file_format=True)
+    with PlanningSystem() as tps, pytest.raises(DeliveryError, match="does not accept Explicit VR Big Endian"):
+        settings = DestinationConfig(ae_title="TPS", port=tps.port)
+        DicomDestination(settings, "NODE").send([tmp_path / "bare", tmp_path / "big"])
+    assert [each.PixelData for each in tps.received] == [bare.PixelData]
 
 
 def test_dcmtk_receives_the_ct_and_the_result(bench, tmp_path):
