@@ -8,14 +8,13 @@ Run it on an idle machine, with TMPDIR on a real disk.
 import argparse
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -23,12 +22,13 @@ from pydicom import dcmread
 from pydicom.uid import generate_uid
 from sqlalchemy import select
 
+from benchmarks.loopback import free_ports, job_counts, wait_until
 from benchmarks.pipeline import write_uncompressed
 from benchmarks.service_commands import COMMAND, time_commands
 from contournode.config import Config, load_config
 from contournode.dicom.series import files_in
 from contournode.service.wire import MAX_PDU_BYTES
-from contournode.storage import actions, reports
+from contournode.storage import actions
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.spool import SeriesFolder
@@ -47,11 +47,7 @@ destinations = [{{ ae_title = "TPS", port = {tps_port} }}]
 
 
 def wait_for(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            sys.exit("The node or a peer did not get there in time.")
-        time.sleep(0.2)
+    wait_until(condition, time.monotonic() + PATIENCE_SECONDS)
 
 
 @contextmanager
@@ -63,11 +59,6 @@ def listening(command: list[object], port: int) -> Iterator[None]:
             yield
         finally:
             process.terminate()
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def send(ct: Path, port: int) -> float:
@@ -87,11 +78,6 @@ def make_a_new_series(ct: Path) -> None:
         image.save_as(file)
 
 
-def counts(job_log: JobLog) -> dict[str, int]:
-    with job_log.read() as session:
-        return reports.count_jobs(session)
-
-
 def time_delivery(ct: Path, port: int, config: Config, job_log: JobLog) -> None:
     """One series by C-STORE and, half a quiet time later, one through the watched folder."""
     data, quiet_seconds = DataFolder(config.data_dir), config.listener.quiet_seconds
@@ -99,7 +85,7 @@ def time_delivery(ct: Path, port: int, config: Config, job_log: JobLog) -> None:
     time.sleep(quiet_seconds / 2)
     make_a_new_series(ct)
     shutil.copytree(ct, config.watched_folders[0].folder / "ct")
-    wait_for(lambda: counts(job_log).get(JobState.DONE) == 2)
+    wait_for(lambda: job_counts(job_log).get(JobState.DONE) == 2)
     print(f"From the end of the quiet time of {quiet_seconds:g} s to delivery")
     with job_log.read() as session:
         for delivery in session.scalars(select(Delivery)):
@@ -118,7 +104,7 @@ def keep_busy(data: DataFolder, job_log: JobLog) -> None:
     with job_log.write() as session:
         for job in session.scalars(select(Job).where(Job.state.in_((JobState.RECEIVING, JobState.DONE)))).all():
             actions.retry(job, data, allow_gaps=False)
-    wait_for(lambda: JobState.CONTOURING in counts(job_log))
+    wait_for(lambda: JobState.CONTOURING in job_counts(job_log))
 
 
 def time_receiving(ct: Path, ports: dict[str, int], data: DataFolder, job_log: JobLog) -> dict[str, list[float]]:
@@ -131,9 +117,9 @@ def time_receiving(ct: Path, ports: dict[str, int], data: DataFolder, job_log: J
             os.sync()  # or the node's durable writes would wait for what the peers left unwritten
             keep_busy(data, job_log)
             seconds[name].append(send(ct, ports[name]))
-            assert counts(job_log).keys() & {JobState.QUEUED, JobState.CONTOURING}, "The worker ran out of jobs."
+            assert job_counts(job_log).keys() & {JobState.QUEUED, JobState.CONTOURING}, "The worker ran out of jobs."
         turns.rotate()
-    assert JobState.FAILED not in counts(job_log)
+    assert JobState.FAILED not in job_counts(job_log)
     return seconds
 
 

@@ -18,9 +18,8 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -31,10 +30,10 @@ from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, RTStructureSetSt
 from pynetdicom import AE, build_context, evt
 
 from benchmarks.light_node import checksum
+from benchmarks.loopback import free_ports, job_counts, wait_until
 from contournode.config import load_config
 from contournode.dicom.phantom import ct_images
 from contournode.geometry import Grid
-from contournode.storage import reports
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 
@@ -55,18 +54,6 @@ def make_series(number: int) -> Series:
     for image in images:
         image.PatientID = f"SOAK{number:04d}"
     return Series(images, checksum(hu), images_per_association=1 if number % 10 == 0 else len(images))
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
-
-
-def wait_until(condition: Callable[[], object], deadline: float) -> None:
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError("The soak ran past its time limit.")
-        time.sleep(0.2)
 
 
 def send(series: Series, port: int, deadline: float) -> None:
@@ -100,7 +87,7 @@ def send(series: Series, port: int, deadline: float) -> None:
 
 class Destination:
     def __init__(self) -> None:
-        self.port = free_port()
+        (self.port,) = free_ports(1)
         self.received: list[bytes] = []
         self._ae = AE("TPS")
         self._ae.supported_contexts = [build_context(RTStructureSetStorage)]
@@ -121,7 +108,7 @@ class Destination:
 
 class Node:
     def __init__(self, folder: Path, destinations: list[Destination]) -> None:
-        self.port = free_port()
+        (self.port,) = free_ports(1)
         self._log = folder / "log"
         self._config = folder / "node.toml"
         self._config.write_text(
@@ -151,12 +138,8 @@ class Node:
         return []
 
     def states(self) -> dict[str, int]:
-        job_log = JobLog.existing(self.data.database)
-        assert job_log
-        with job_log.read() as session:
-            counts = reports.count_jobs(session)
-        job_log.close()
-        return counts
+        with closing(JobLog(self.data.database)) as job_log:
+            return job_counts(job_log)
 
     def log(self) -> list[str]:
         return self._log.read_text().splitlines()

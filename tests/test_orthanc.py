@@ -1,8 +1,5 @@
 """The round trip with a real PACS, the real command and the bundled models."""
 
-import sys
-from pathlib import Path
-
 from pydicom import dcmread
 
 from contournode.config import load_config
@@ -12,7 +9,7 @@ from contournode.dicom.series import read_scan
 from contournode.service.checks.peers import check_destinations
 from tests.orthanc import Orthanc
 from tests.service.peers import free_port
-from tests.service.rigs import NodeProcess
+from tests.service.rigs import RealNode
 
 CONFIG = """
 listener = {{ port = {node_port}, quiet_seconds = 0.5 }}
@@ -30,10 +27,6 @@ structures = [
     {{ name = "GTV", empty = true }},
 ]
 """
-
-
-class RealNode(NodeProcess):
-    command = (Path(sys.executable).with_name("contournode"), "serve", "--config")
 
 
 def test_orthanc_sends_the_ct_and_then_holds_its_templated_structure_set(tmp_path):

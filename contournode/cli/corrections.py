@@ -41,10 +41,10 @@ def trend(
     as_json: JsonOption = False,
 ) -> None:
     """Show how much was corrected and how it was scored, by structure and model version."""
-    from contournode.storage import reports
+    from contournode.storage.trend import trend as trend_rows
 
     settings = load_config(config)
-    found = _read(settings, partial(reports.trend, monthly=monthly))
+    found = _read(settings, partial(trend_rows, monthly=monthly))
     if as_json:
         print_json(found)
     elif found:

@@ -1,5 +1,6 @@
 """`contournode status`."""
 
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -7,7 +8,6 @@ from contournode.cli.options import ConfigOption, JsonOption
 from contournode.cli.printing import print_json, print_table, short_time
 from contournode.config import Config, load_config
 from contournode.storage.data_folder import DataFolder
-from contournode.storage.states import JobState
 
 
 def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
@@ -24,17 +24,9 @@ def _gather(config: Config) -> dict[str, Any]:
     from contournode.storage.job_log import JobLog
 
     data = DataFolder(config.data_dir)
-    counts = dict.fromkeys(map(str, JobState), 0)
-    addresses = {each.name: each.address for each in config.destinations}
-    destinations = {
-        name: {"name": name, "address": addresses.get(name, str(data.results)), **reports.UNUSED_DESTINATION}
-        for name in config.destination_names
-    }
-    if job_log := JobLog.existing(data.database):
-        with job_log.read() as session:
-            counts |= reports.count_jobs(session)
-            for name, destination in destinations.items():
-                destination |= reports.destination_health(session, name)
+    job_log = JobLog.existing(data.database)
+    with job_log.read() if job_log else nullcontext() as session:
+        counts, destinations = reports.count_in_every_state(session), reports.destinations(session, config)
     node = data.running_node()
     return {
         "running": node is not None,
@@ -43,7 +35,7 @@ def _gather(config: Config) -> dict[str, Any]:
         "free_mb": data.free_mb(),
         "disk_full": data.free_mb() < config.storage.min_free_mb,
         "jobs": counts,
-        "destinations": list(destinations.values()),
+        "destinations": destinations,
     }
 
 

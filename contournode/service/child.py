@@ -5,7 +5,6 @@ import logging
 import multiprocessing
 import os
 import signal
-import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -32,7 +31,7 @@ class WorkAbandonedError(Exception):
 
 
 class Child:
-    """Start it from a thread that outlives it: on Linux the child dies with that thread."""
+    """Start it from a thread that outlives it: the child dies with that thread."""
 
     def __init__(self, start: Start, *, abandon: Callable[[], bool]) -> None:
         """Return once `start` has. Raises its ContournodeError, or one of the two above."""
@@ -90,8 +89,7 @@ def _serve(pipe: Connection, start: Start, node_pid: int) -> None:
     # A terminal and systemd signal the whole group. The node decides when its worker ends.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != node_pid:
         return
     os.umask(0o077)

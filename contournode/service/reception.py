@@ -114,12 +114,12 @@ class Reception:
             return
         if problem and transfer.visits:
             log.warning("The transfer from %s ended without a release.", transfer.source)
-        self._log_refused_syntaxes(transfer.source)
         if why := next(iter(self._refused_ct.values()), None):
             problem = f"The node refused an image ({why[0].lower()}{why[1:]})"
         cut_short = self._requests.unanswered
         lost_image = bool(self._refused_ct) or (cut_short is not None and cut_short.is_ct)
         self._intake.end(transfer, problem, lost_image=lost_image)
+        self._log_refused_syntaxes(transfer.source)
 
     def _log_refused_syntaxes(self, source: Source) -> None:
         """Many senders offer every syntax that they know, so a refused one matters only if it kept a CT away."""

@@ -19,7 +19,6 @@ from sqlalchemy import func, select
 
 from contournode import __version__
 from contournode.service.tls import describe_failure
-from contournode.storage import durable
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.states import JobState
@@ -119,8 +118,4 @@ class Webhook:
 
     def _move_past(self, event_id: int) -> None:
         self._last_event_id = event_id
-        partial = self._data.scratch_path()
-        with durable.create_private(partial) as file:
-            file.write(json.dumps({"last_event_id": event_id}).encode())
-        durable.sync(partial)
-        durable.move(partial, self._bookmark)
+        self._data.write_json(self._bookmark, {"last_event_id": event_id})

@@ -63,11 +63,16 @@ class DataFolder:
         existing = next(folder for folder in (self.root, *self.root.parents) if folder.exists())
         return shutil.disk_usage(existing).free // 10**6
 
-    def publish(self, report: NodeReport) -> None:
+    def write_json(self, path: Path, document: object) -> None:
+        """Replace a file in this folder, whole or not at all."""
         partial = self.scratch_path()
         with durable.create_private(partial) as file:
-            file.write(json.dumps(asdict(report)).encode())
-        partial.replace(self._report)
+            file.write(json.dumps(document).encode())
+        durable.sync(partial)
+        durable.move(partial, path)
+
+    def publish(self, report: NodeReport) -> None:
+        self.write_json(self._report, asdict(report))
 
     def running_node(self) -> NodeReport | None:
         try:

@@ -7,14 +7,12 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, selectinload
 
+from contournode.config import Config
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.states import SCORES, DeliveryState, JobState
 from contournode.storage.tables import Delivery, Edit, Job, Result, ReturnedSet, Score
-from contournode.storage.trend import trend as trend
 
 Report = dict[str, Any]
-
-UNUSED_DESTINATION: Report = {"waiting": 0, "failed": 0, "last_delivered_at": None, "error": None}
 
 
 def list_jobs(
@@ -88,11 +86,30 @@ def count_jobs(session: Session) -> dict[str, int]:
     return {str(state): count for state, count in session.execute(select(Job.state, func.count()).group_by(Job.state))}
 
 
+def count_in_every_state(session: Session | None) -> dict[str, int]:
+    """With no session, as it is before any node has run."""
+    return dict.fromkeys(map(str, JobState), 0) | (count_jobs(session) if session else {})
+
+
+def destinations(session: Session | None, config: Config) -> list[Report]:
+    """Each destination's address and backlog. With no session, as they are before any node has run."""
+    addresses = {each.name: each.address for each in config.destinations}
+    unused = {"waiting": 0, "failed": 0, "last_delivered_at": None, "error": None}
+    return [
+        {
+            "name": name,
+            "address": addresses.get(name, str(DataFolder(config.data_dir).results)),
+            **(_backlog(session, name) if session else unused),
+        }
+        for name in config.destination_names
+    ]
+
+
 def last_delivered_at(session: Session, destination: str) -> float | None:
     return session.scalar(select(func.max(Delivery.delivered_at)).where(Delivery.destination == destination))
 
 
-def destination_health(session: Session, name: str) -> Report:
+def _backlog(session: Session, name: str) -> Report:
     its_own = Delivery.destination == name
     waiting = its_own & (Delivery.state == DeliveryState.PENDING)
     failed = its_own & (Delivery.state == DeliveryState.FAILED)

@@ -61,6 +61,9 @@ class Rig:
     def state(self, images):
         return self.job(images)["state"]
 
+    def wait_for(self, images, *states, seconds=60):
+        return peers.wait_for(lambda: (job := self.job(images)) and job["state"] in states and job, seconds)
+
     def spooled(self, images):
         with self.row(images) as (_, job):
             return SeriesFolder(self.data, job).files()
@@ -205,5 +208,8 @@ class NodeProcess(Rig):
     def log(self):
         return (self.folder / "log").read_text()
 
-    def wait_for(self, images, *states, seconds=60):
-        return peers.wait_for(lambda: (job := self.job(images)) and job["state"] in states and job, seconds)
+
+class RealNode(NodeProcess):
+    """With the real command and the bundled models."""
+
+    command = (Path(sys.executable).with_name("contournode"), "serve", "--config")

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from contournode import __version__
 from contournode.service.web.messages import Request, Response, json_response
 from contournode.service.web.node_view import NodeView
-from contournode.storage import activity
+from contournode.storage import activity, reports
 
 
 class Monitoring(Collector):
@@ -36,7 +36,7 @@ class Monitoring(Collector):
     def collect(self) -> Iterator[Metric]:
         node, health = self._node, self._node.health()
         with node.job_log.read() as session:
-            counts, destinations = node.job_counts(session), node.destinations(session)
+            counts, destinations = reports.count_in_every_state(session), reports.destinations(session, node.config)
             totals = activity.totals(session)
             queued_seconds = activity.longest_queued_seconds(session)
         build = {"version": __version__, "model_version": health.model_version or "", "device": health.device or ""}

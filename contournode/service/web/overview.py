@@ -11,6 +11,7 @@ from contournode.service.web.node_view import NodeView
 from contournode.service.web.rendering import render
 from contournode.storage import reports
 from contournode.storage.states import JobState
+from contournode.storage.trend import trend
 
 JOBS_ON_A_PAGE = 25
 RETURNED_SETS_SHOWN = 20
@@ -22,12 +23,12 @@ def front_page(node: NodeView, request: Request) -> Response:
     except ValueError:
         raise RefusalError(HTTPStatus.NOT_FOUND, "No job has that state; choose one on the front page.") from None
     with node.job_log.read() as session:
-        counts = node.job_counts(session)
+        counts = reports.count_in_every_state(session)
         pages = max(1, ceil((counts[state] if state else sum(counts.values())) / JOBS_ON_A_PAGE))
         page = min(max(1, request.number("page", default=1)), pages)
         skipped = (page - 1) * JOBS_ON_A_PAGE
         jobs = reports.list_jobs(session, node.data, state=state, limit=JOBS_ON_A_PAGE, offset=skipped)
-        destinations = node.destinations(session)
+        destinations = reports.destinations(session, node.config)
     return render(
         "front",
         config=node.config,
@@ -52,7 +53,7 @@ class _Month:
 
 def trend_page(node: NodeView, _request: Request) -> Response:
     with node.job_log.read() as session:
-        rows, monthly = reports.trend(session), reports.trend(session, monthly=True)
+        rows, monthly = trend(session), trend(session, monthly=True)
         returned = reports.list_returned(session, limit=RETURNED_SETS_SHOWN)
     monthly = [row for row in monthly if row["surface_dice"] is not None]
     names = sorted({row["month"] for row in monthly})

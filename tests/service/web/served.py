@@ -56,6 +56,3 @@ class Served(Rig):
     def submit(self, images, state="done"):
         assert set(peers.send(self.node.report.port, images)) == {0}
         return self.wait_for(images, state)
-
-    def wait_for(self, images, state):
-        return peers.wait_for(lambda: (job := self.job(images)) and job["state"] == state and job)
