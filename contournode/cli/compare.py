@@ -11,6 +11,9 @@ from contournode.cli.options import JsonOption
 from contournode.cli.printing import plain, print_json, print_table
 from contournode.errors import ContournodeError
 
+ToleranceOption = Annotated[
+    float, typer.Option(min=0, max=100, metavar="MM", help="For the surface Dice and the added path.")
+]
 _COLUMNS = (  # heading, field and format
     ("Dice", "dice", ".3f"),
     ("Surface Dice", "surface_dice", ".3f"),
@@ -30,9 +33,7 @@ def compare(
     reference: Annotated[Path, typer.Argument(metavar="REFERENCE.dcm", help="The structure set taken as right.")],
     test: Annotated[Path, typer.Argument(metavar="TEST.dcm", help="The structure set to score.")],
     ct: Annotated[Path, typer.Option("--ct", metavar="CT_FOLDER", help="The CT on which both were drawn.")],
-    tolerance_mm: Annotated[
-        float, typer.Option(min=0, max=100, metavar="MM", help="For the surface Dice and the added path.")
-    ] = 2.0,
+    tolerance_mm: ToleranceOption = 2.0,
     allow_gaps: Annotated[bool, typer.Option("--allow-gaps", help="Accept a CT with missing slices.")] = False,
     as_json: JsonOption = False,
 ) -> None:

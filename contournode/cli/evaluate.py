@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from contournode.cli.compare import ToleranceOption
 from contournode.cli.options import ConfigOption, comma_list
 from contournode.cli.printing import plain, print_table
 from contournode.errors import ConfigError
@@ -24,9 +25,7 @@ def evaluate(
     ] = None,
     structures: Annotated[str, typer.Option(metavar="NAMES", help="Score only these, as in Heart,Lung_L.")] = "",
     patients: Annotated[str, typer.Option(metavar="IDS", help="Only these test patients: A,B or a pattern.")] = "",
-    tolerance_mm: Annotated[
-        float, typer.Option(min=0, max=100, metavar="MM", help="For the surface Dice and the added path.")
-    ] = 2.0,
+    tolerance_mm: ToleranceOption = 2.0,
     record: Annotated[
         str, typer.Option(metavar="COHORT", help="Write the medians into each model's card, under this name.")
     ] = "",

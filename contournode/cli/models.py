@@ -23,13 +23,12 @@ def models(context: typer.Context, config: ConfigOption = None, as_json: JsonOpt
     if context.invoked_subcommand:
         return
     from contournode.config import load_config
+    from contournode.evaluation.candidates import models_in_service
     from contournode.model.card import card_text
     from contournode.model.folder import BUNDLED, model_version, read_manifest
 
     contouring = load_config(config).contouring
-    in_service = {"thoracic": contouring.thoracic_model or BUNDLED / "thoracic"}
-    if contouring.cardiac_substructures:
-        in_service["cardiac"] = contouring.cardiac_model or BUNDLED / "cardiac"
+    in_service = models_in_service(contouring)
     configured = [folder for folder in (contouring.thoracic_model, contouring.cardiac_model) if folder]
     bundled = sorted(folder for folder in BUNDLED.iterdir() if folder.is_dir())
     manifests = {folder: read_manifest(folder) for folder in (*configured, *bundled)}

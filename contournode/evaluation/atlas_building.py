@@ -69,7 +69,6 @@ def _images(image: Volume, data: PatientData, labels: Sequence[str]) -> list[Sim
     grid = Grid.covering(data.mask_stack.to_patient(corners), _LABEL_SPACING_MM)
     values = np.zeros(grid.shape, np.uint8)
     for label in boxes:
-        box, inside = mask_on(grid, data.masks[label], data.mask_stack)
-        values[box][inside] = labels.index(label) + 1
+        values[mask_on(grid, data.masks[label], data.mask_stack)] = labels.index(label) + 1
     coarse = grid_within(image.lattice, grid.corners_mm(), SPACING_MM, margin_mm=_CONTEXT_MM)
     return [to_itk(coarse_hu(image, coarse), coarse), to_itk(values, grid)]

@@ -34,14 +34,18 @@ def refuse_seen(candidates: Sequence[Candidate], patients: dict[str, list[str]])
             )
 
 
+def models_in_service(config: ContouringConfig) -> dict[str, Path]:
+    """By role."""
+    cardiac = {"cardiac": config.cardiac_model or BUNDLED / "cardiac"} if config.cardiac_substructures else {}
+    return {"thoracic": config.thoracic_model or BUNDLED / "thoracic", **cardiac}
+
+
 def find_candidates(names: Sequence[str], config: ContouringConfig) -> list[Candidate]:
     """Each name is a folder, "thoracic", "cardiac" or, for both of those, "bundled". None means those in service."""
-    folders = [folder for name in names for folder in _folders(name)]
-    candidates = [_candidate(folder, config) for folder in folders]
-    if not names:
-        candidates = [_candidate(config.thoracic_model or BUNDLED / "thoracic", config, is_cardiac=False)]
-        if config.cardiac_substructures:
-            candidates.append(_candidate(config.cardiac_model or BUNDLED / "cardiac", config, is_cardiac=True))
+    if names:
+        candidates = [_candidate(folder, config) for name in names for folder in _folders(name)]
+    else:
+        candidates = [_candidate(folder, config, role) for role, folder in models_in_service(config).items()]
     if len({candidate.version for candidate in candidates}) < len(candidates):
         raise ConfigError("One model is named twice, or two folders hold the same one; name each once.")
     return candidates
@@ -49,22 +53,21 @@ def find_candidates(names: Sequence[str], config: ContouringConfig) -> list[Cand
 
 def _folders(name: str) -> list[Path]:
     if name == "bundled":
-        return sorted((folder for folder in BUNDLED.iterdir() if folder.name in _BUNDLED_NAMES), reverse=True)
+        return [BUNDLED / each for each in _BUNDLED_NAMES]
     return [BUNDLED / name if name in _BUNDLED_NAMES else Path(name).resolve()]
 
 
-def _candidate(folder: Path, config: ContouringConfig, *, is_cardiac: bool | None = None) -> Candidate:
+def _candidate(folder: Path, config: ContouringConfig, role: str | None = None) -> Candidate:
     manifest = read_manifest(folder)
-    if is_cardiac is None:
-        is_cardiac = are_substructures(manifest.labels)
-    role = "cardiac_model" if is_cardiac else "thoracic_model"
+    is_cardiac = role == "cardiac" if role else are_substructures(manifest.labels)
+    key = "cardiac_model" if is_cardiac else "thoracic_model"
     helpers = {BUNDLED / "thoracic", *([config.thoracic_model] if is_cardiac and config.thoracic_model else [])}
     manifests = {helper: read_manifest(helper) for helper in sorted(helpers - {folder})}
     return Candidate(
         model_version(folder, manifest),
         folder,
         manifest,
-        config.model_copy(update={role: folder, "cardiac_substructures": is_cardiac}),
+        config.model_copy(update={key: folder, "cardiac_substructures": is_cardiac}),
         manifest.labels if is_cardiac else (BODY.name, *manifest.labels),
         {model_version(helper, manifests[helper]): manifests[helper] for helper in manifests},
     )

@@ -44,12 +44,13 @@ class Scores:
 @dataclass(frozen=True, eq=False)
 class _Result:
     contours: dict[str, Sequence[Contour]]
-    notes: Sequence[str] = ()
+    left_out: dict[str, str] = field(default_factory=dict)  # with the reason
     refusal: str = ""
 
     def why_no(self, name: str) -> str:
-        notes = (note for note in self.notes if note.startswith(f"{name} was left out") or "substructures" in note)
-        return self.refusal or next(notes, f"{name} was not drawn where the reference is.")
+        if name in self.left_out:
+            return f"{name} was left out: {self.left_out[name]}."
+        return self.refusal or f"{name} was not drawn where the reference is."
 
 
 def score_patients(
@@ -110,7 +111,7 @@ def _contour(pipeline: Pipeline, data: PatientData) -> _Result:
                 rois = read_rois(Path(folder) / "contours.dcm", data.scan)
     except ContournodeError as error:
         return _Result({}, refusal=f"The scan was refused. {error}")
-    return _Result({roi.structure.name: roi.contours for roi in rois}, drawing.notes)
+    return _Result({roi.structure.name: roi.contours for roi in rois}, drawing.left_out)
 
 
 def scoring_stack(data: PatientData) -> SliceStack:
@@ -125,13 +126,7 @@ def scoring_stack(data: PatientData) -> SliceStack:
 
 
 def reference_on(stack: SliceStack, data: PatientData, name: str) -> Mask:
-    mask = data.masks[name]
-    if data.mask_stack is stack:
-        return mask
-    box, inside = mask_on(stack, mask, data.mask_stack)
-    moved = np.zeros(stack.shape, bool)
-    moved[box] = inside
-    return moved
+    return data.masks[name] if data.mask_stack is stack else mask_on(stack, data.masks[name], data.mask_stack)
 
 
 def rasterise_on(stack: SliceStack, contours: Sequence[Contour], scan: SliceStack) -> Mask:

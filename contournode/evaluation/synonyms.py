@@ -8,11 +8,12 @@ from typing import Annotated, Self
 from pydantic import StringConstraints, ValidationError, model_validator
 
 from contournode.errors import ConfigError
+from contournode.model.label_map import STRUCTURE_NAME
 from contournode.model.stage import Section
-from contournode.structures import STRUCTURES, spelling_key, standard_name
+from contournode.structures import OPEN_ENDED, STRUCTURES, spelling_key, standard_name
 
 SYNONYMS = "synonyms.toml"
-StructureName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_ .+^~-]{0,63}$")]
+StructureName = Annotated[str, StringConstraints(pattern=STRUCTURE_NAME)]
 
 _MORE_SPELLINGS = {
     "Body": ("Outer Contour",),
@@ -27,11 +28,11 @@ _MORE_SPELLINGS = {
     "A_Coronary_L": ("LMCA",),
     "A_LAD": ("LAD", "LADA"),
 }
-_PREAMBLE = """\
+_PREAMBLE = f"""\
 # Edit this file, then run `contournode dataset` again. Case, spaces, dots, hyphens and underscores do not count.
 
 # Above and below where these were drawn they are unknown, not absent.
-open_ended = ["Esophagus", "SpinalCord"]
+open_ended = {json.dumps(OPEN_ENDED)}
 
 # Each structure, with the ROI names that mean it. Add a line for a new one, such as: Trachea = ["Windpipe"]
 [structures]

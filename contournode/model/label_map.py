@@ -5,7 +5,7 @@ import re
 from contournode.errors import ConfigError
 from contournode.structures import standard_name
 
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_ .+^~-]{0,63}")
+STRUCTURE_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_ .+^~-]{0,63}$"
 
 
 def parse_label_map(text: str) -> dict[str, str]:
@@ -16,7 +16,7 @@ def parse_label_map(text: str) -> dict[str, str]:
     meanings = {}
     for entry in entries:
         label, _, name = (part.strip() for part in entry.partition("="))
-        if not label or label in meanings or not _NAME.fullmatch(name):
+        if not label or label in meanings or not re.fullmatch(STRUCTURE_NAME, name):
             raise ConfigError(f"--labels is wrong at '{entry}'; name each label once, as in 1=Lung_L,2=Lung_R.")
         meanings[label] = standard_name(name) or name
     return meanings

@@ -100,9 +100,8 @@ def _predictor(
     name, arguments = configuration.network_arch_class_name, configuration.network_arch_init_kwargs
     imported = configuration.network_arch_init_kwargs_req_import
     layers = [arguments[key] for key in imported if arguments[key] is not None]
-    if foreign := [layer for layer in layers if not _LAYERS.fullmatch(layer)] + [name] * (
-        not _NETWORKS.fullmatch(name)
-    ):
+    foreign = [layer for layer in layers if not _LAYERS.fullmatch(layer)] if _NETWORKS.fullmatch(name) else [name]
+    if foreign:
         raise ConfigError(
             f"The nnU-Net's plans would run {foreign[0]}; import a stock PlainConvUNet or ResidualEncoderUNet."
         )

@@ -14,6 +14,8 @@ _SMOOTHING_SHARE = 0.04
 
 def write_curves(path: Path, history: Sequence[Progress]) -> None:
     """A row for each stage: its training loss, and each structure's validation Dice."""
+    if not history:  # a finished run whose history was deleted
+        return
     stages = list(dict.fromkeys(progress.stage for progress in history))
     figure = Figure(figsize=(11, 3.6 * len(stages)), layout="constrained")
     for stage, (loss_axes, dice_axes) in zip(stages, figure.subplots(len(stages), 2, squeeze=False), strict=True):

@@ -39,8 +39,8 @@ class EpochSchedule:
 
     def __init__(self, epochs: Epochs, steps_per_epoch: int, most_steps: int | None) -> None:
         self._epochs = epochs
-        self.steps = epochs.count * steps_per_epoch
-        self.steps = min(self.steps, most_steps or self.steps)
+        all_steps = epochs.count * steps_per_epoch
+        self.steps = min(all_steps, most_steps or all_steps)
         self.steps_per_validation = steps_per_epoch
         self._losses: list[float] = []
         self._validation_losses: list[float] = []

@@ -97,14 +97,13 @@ def _label_map(data: PatientData, labels: Sequence[str]) -> tuple[NDArray[np.uin
     """Where masks overlap, the later label wins, unless that would leave little of the earlier one."""
     grid = _upright_grid(data.mask_stack, _FINEST_LABELS_MM)
     numbers = np.zeros(grid.shape, np.uint8)
-    painted = []
+    painted = {}
     for number, label in enumerate(labels, start=1):
         if label in data.masks:
-            box, inside = mask_on(grid, data.masks[label], data.mask_stack)
-            numbers[box][inside] = number
-            painted.append((number, box, inside))
-    for number, box, inside in painted:
-        winners = np.bincount(numbers[box][inside], minlength=number + 1)
+            painted[number] = np.flatnonzero(mask_on(grid, data.masks[label], data.mask_stack))
+            numbers.put(painted[number], number)
+    for number, voxels in painted.items():
+        winners = np.bincount(numbers.take(voxels), minlength=number + 1)
         if winners[number] < winners.max():
             raise ContournodeError(
                 f"Its {labels[number - 1]} lies mostly inside its {labels[int(winners.argmax()) - 1]}, and a model "

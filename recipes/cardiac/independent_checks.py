@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
@@ -18,16 +16,15 @@ from contournode.dicom.roi import rasterise
 from contournode.dicom.rtstruct_reader import read_masks
 from contournode.dicom.scan import Scan
 from contournode.dicom.series import files_in, read_scan
-from contournode.evaluation.metrics import measure
+from contournode.evaluation.metrics import Mask, measure
 from contournode.evaluation.nifti import read_nifti
+from contournode.evaluation.resampling import mask_on
 from contournode.model.folder import BUNDLED, read_manifest
-from contournode.model.volume import Volume
 from contournode.pipeline.contouring import Pipeline
 from contournode.pipeline.region import box_of
 from contournode.structures import AORTA, CHAMBERS, CORONARIES, standard_name
 from recipes.cardiac.labelling.checks import USUAL_ML
 
-Mask = NDArray[np.bool_]
 _LIDC = "LIDC-IDRI-0001"
 _LIDC_VALUES = {"V_Venacava_S": 62, "V_Venacava_I": 63, "V_Pulmonary": 53, AORTA: 52}
 _CALCIUM_HU = 130
@@ -92,7 +89,7 @@ def lidc_rows(folder: Path, scan: Scan, masks: dict[str, Mask]) -> Iterator[str]
     """That file's vessels run on past ours, so Dice is also given on just the slices that both have."""
     values, stack = read_nifti(folder / "model-labels.nii.gz")
     for name, value in _LIDC_VALUES.items():
-        theirs = Volume(torch.from_numpy(values == value)[None], stack).on(scan.stack, outside=0)[0].numpy() > 0.5
+        theirs = mask_on(scan.stack, values == value, stack)
         ours = masks.get(name, np.zeros_like(theirs))
         if name == AORTA:
             theirs = _front_piece(theirs) & ours.any(axis=(1, 2), keepdims=True)

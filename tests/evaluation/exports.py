@@ -1,20 +1,17 @@
 """Small exports, as planning systems and converters write them."""
 
-import sys
-
 import numpy as np
-import pytest
 import SimpleITK
 from pydicom import dcmread
 from scipy import ndimage
 
-from contournode.cli.main import main
 from contournode.dicom.phantom_anatomy import draw_thorax
 from contournode.dicom.roi import Contour, Roi
 from contournode.dicom.rtstruct_writer import write_rtstruct
 from contournode.geometry import Grid
 from contournode.model.registration import to_itk
 from contournode.structures import structure_named
+from tests.cli import running
 from tests.ct_files import make_scan, make_stack
 from tests.dicom.shapes import square
 
@@ -23,11 +20,7 @@ LEFT, RIGHT, MIDDLE = (square(0.5, 3.5) + np.array([5, column]) for column in (1
 
 def run(capsys, *arguments, status=0):
     """Run a command line, and return what it printed or, if it fails, its message."""
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
-        patch.setattr(sys, "argv", ["contournode", *map(str, arguments)])
-        main()
-    printed = capsys.readouterr()
-    assert stop.value.code == status, printed
+    printed = running.run(capsys, *arguments, status=status)
     return printed.err.splitlines()[-1] if status else printed.out
 
 

@@ -11,7 +11,7 @@ import pytest
 from contournode.config import ContouringConfig
 from contournode.evaluation.cohort import read_cohort
 from contournode.model.folder import BUNDLED, load_model, read_manifest
-from contournode.training.history import read_history
+from contournode.training.history import HISTORY, read_history
 from tests.evaluation.exports import LEFT, MIDDLE, RIGHT, run, write_patient
 from tests.training.toys import CPU
 
@@ -63,6 +63,8 @@ def test_a_data_set_becomes_a_model_that_one_line_puts_into_service(capsys):
     assert set(manifest.patients.training) == {identities["ANNA"], identities["BERT"]}
     assert manifest.patients.validation == (identities["VERA"],)
     assert len(read_history(Path("run"))) == 2 and Path("run/curves.png").exists()
+    Path("run", HISTORY).unlink()
+    assert train(capsys).splitlines()[-1] == printed.splitlines()[-1]
     assert not any(b"ANNA" in bytes(path) + path.read_bytes() for path in Path("run").rglob("*.*"))
 
 

@@ -7,6 +7,7 @@ from contournode.geometry import Grid, whole
 from contournode.training import loop
 from contournode.training.case import Case
 from contournode.training.recipe import Recipe
+from tests.evaluation import exports
 
 CPU = torch.device("cpu")
 LABELS = ("Heart", "SpinalCord")
@@ -60,12 +61,7 @@ def run(recipe, cases, work):
 
 
 def write_nifti(path, values, grid=GRID):
-    import SimpleITK
-
-    from contournode.training.registration import as_image
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    SimpleITK.WriteImage(as_image(values, grid), str(path))
+    exports.write_nifti(path, values.astype(np.float32), grid)
 
 
 def write_patient(folder, seed=0, labels=None):

@@ -6,12 +6,13 @@ import numpy as np
 from scipy import ndimage
 
 from contournode.geometry import Box, Floats, Shape, box_around
+from contournode.structures import AORTA, CHAMBERS, CORONARIES
 from recipes.cardiac.labelling.case import Case, Labels, Mask
-from recipes.cardiac.labelling.drawing import CHAMBERS, CORONARIES, LABELS, Drawing, Figure
+from recipes.cardiac.labelling.drawing import LABELS, Drawing, Figure
 from recipes.cardiac.labelling.shapes import FAR_MM, Depth, loft_depth, tube_depth
 
 UNDER_CHAMBERS = ("V_Pulmonary", "V_Venacava_I")
-OVER_CHAMBERS = ("V_Venacava_S", "A_Pulmonary", "A_Aorta_Asc")  # each wins over those before it
+OVER_CHAMBERS = ("V_Venacava_S", "A_Pulmonary", AORTA)  # each wins over those before it
 SMOOTHING_MM = 1.6
 SLIVER_MM = 3.0  # a narrower gap between two chambers, or a chamber and a vessel, is closed
 LUNG_HU, FAT_HU = -400, -30
@@ -41,8 +42,8 @@ def build_labels(drawing: Drawing, case: Case) -> Labels:
         drawn = labels == LABELS[name]
         kept = drawn & ~lung & ~(fat & (depths[name] < FAT_DEPTH_MM))
         labels[drawn & ~_tidied(kept, spacing_mm)] = 0
-    for name in CORONARIES:
-        labels[(depths.get(name, absent) >= 0) & (labels != LABELS["A_Aorta_Asc"])] = LABELS[name]
+    for name in sorted(CORONARIES, key=lambda name: name == "A_Coronary_L"):  # the left main keeps its fork
+        labels[(depths.get(name, absent) >= 0) & (labels != LABELS[AORTA])] = LABELS[name]
     return whole
 
 

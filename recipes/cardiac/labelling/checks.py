@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
+from contournode.structures import CHAMBERS
 from recipes.cardiac.labelling.case import Case, Labels
-from recipes.cardiac.labelling.drawing import CHAMBERS, LABELS
+from recipes.cardiac.labelling.drawing import LABELS
 
 # Wide bounds for adults under these conventions, to catch slips. They are not clinical reference values.
 USUAL_ML = {

@@ -8,11 +8,9 @@ import numpy as np
 
 from contournode.errors import ConfigError
 from contournode.geometry import Floats
-from contournode.structures import CARDIAC
+from contournode.structures import CARDIAC, CORONARIES
 
 LABELS = {structure.name: value for value, structure in enumerate(CARDIAC, start=1)}
-CHAMBERS = ("Ventricle_L", "Ventricle_R", "Atrium_L", "Atrium_R")
-CORONARIES = ("A_Coronary_R", "A_LAD", "A_Coronary_L")
 CORONARY_RADIUS_MM = 2.0
 
 
