@@ -9,7 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from pydicom import dcmread
@@ -18,6 +20,8 @@ from pydicom.uid import generate_uid
 from contournode.dicom.series import files_in
 
 _MANY_SLICES = 1300
+_LONG_SCAN_MM = 1950
+_ROUNDS = 5
 
 
 def write_uncompressed(files: list[Path], folder: Path) -> None:
@@ -29,13 +33,14 @@ def write_uncompressed(files: list[Path], folder: Path) -> None:
         image.save_as(folder / f"{number}.dcm")
 
 
-def write_resliced(files: list[Path], folder: Path, slices: int) -> None:
-    """The same patient in more, thinner slices."""
+def write_resliced(files: list[Path], folder: Path, slices: int, length_mm: float | None) -> None:
+    """The same patient in more slices. To fill a greater length, the lowest one is repeated."""
     folder.mkdir()
     images = sorted(map(dcmread, files), key=lambda image: float(image.ImagePositionPatient[2]))
-    ends_mm = [float(images[end].ImagePositionPatient[2]) for end in (0, -1)]
-    for number, z_mm in enumerate(np.linspace(ends_mm[0], ends_mm[1], slices)):
-        image = images[round(number * (len(images) - 1) / (slices - 1))]
+    heights_mm = np.array([float(image.ImagePositionPatient[2]) for image in images])
+    lowest_mm = heights_mm[-1] - length_mm if length_mm else heights_mm[0]
+    for number, z_mm in enumerate(np.linspace(lowest_mm, heights_mm[-1], slices)):
+        image = images[np.abs(heights_mm - z_mm).argmin()]
         image.ImagePositionPatient[2], image.SOPInstanceUID = f"{z_mm:.4f}", generate_uid()
         image.save_as(folder / f"{number}.dcm")
 
@@ -51,21 +56,41 @@ def cold_run(ct: Path, output: Path) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss / 2**20
 
 
-def report_warm_and_peers(ct: Path, output: Path) -> None:
+def spread(seconds: list[float]) -> str:
+    return f"{median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
+
+
+def report_warm_and_peers(ct: Path, output: Path, cold_seconds: float) -> None:
     # Imported late, since a child's peak memory starts from its parent's.
+    import torch
+
     from benchmarks.peers import pydensecrf_seconds, rt_utils_seconds
     from contournode.config import ContouringConfig
     from contournode.pipeline.contouring import Pipeline
 
     pipeline = Pipeline(ContouringConfig())
-    runs = [pipeline.run(files_in(ct), output) for _ in range(4)][1:]
-    warm = sorted(runs, key=lambda run: sum(run.stage_seconds.values()))[1]
+    structures = len(pipeline.run(files_in(ct), output).volumes_ml)
+    seconds: dict[str, list[float]] = defaultdict(list)
+    for _ in range(_ROUNDS):  # in turns, so that all meet the same machine
+        started = time.perf_counter()
+        outcome = pipeline.run(files_in(ct), output)
+        seconds["warm"].append(time.perf_counter() - started)
+        for stage, taken in outcome.stage_seconds.items():
+            seconds[f"  {stage}"].append(taken)
+        seconds["polygons and RTSTRUCT"].append(outcome.stage_seconds["polygons"] + outcome.stage_seconds["rtstruct"])
+        seconds["pydensecrf"].append(pydensecrf_seconds())
+        seconds["rt-utils"].append(rt_utils_seconds(ct, output))
+    print(f"{structures} structures on {pipeline.device_name}, with {torch.get_num_threads()} threads")
+    for name, times in seconds.items():
+        print(f"{name}: {spread(times)}")
+    if pipeline.device_name == "cuda":
+        print(f"{torch.cuda.get_device_name()}: peak {torch.cuda.max_memory_reserved() / 2**30:.2f} GB")
+    middle = {name: median(times) for name, times in seconds.items()}
+    peers = middle["pydensecrf"] + middle["rt-utils"]
+    print(f"of the peers' {peers:.2f} s, cold takes {cold_seconds / peers:.0%} and warm {middle['warm'] / peers:.0%}")
     print(
-        f"warm on {pipeline.device_name}, {len(warm.volumes_ml)} structures: {sum(warm.stage_seconds.values()):.2f} s"
+        f"polygons and RTSTRUCT: {middle['rt-utils'] / middle['polygons and RTSTRUCT']:.1f} times as fast as rt-utils"
     )
-    for stage, seconds in warm.stage_seconds.items():
-        print(f"  {stage:8} {seconds:5.2f} s")
-    print(f"pydensecrf: {pydensecrf_seconds():.2f} s\nrt-utils: {rt_utils_seconds(ct, output):.2f} s")
 
 
 def main() -> None:
@@ -73,13 +98,15 @@ def main() -> None:
     parser.add_argument("ct", type=Path)
     files = files_in(parser.parse_args().ct)
     with tempfile.TemporaryDirectory() as name:
-        ct, long_ct, output = Path(name) / "ct", Path(name) / "long", Path(name) / "out.dcm"
+        ct, output = Path(name) / "ct", Path(name) / "out.dcm"
         write_uncompressed(files, ct)
-        write_resliced(files_in(ct), long_ct, _MANY_SLICES)
-        print("cold, {} slices: {:.2f} s, peak {:.2f} GB".format(_MANY_SLICES, *cold_run(long_ct, output)))
-        median = sorted(cold_run(ct, output) for _ in range(3))[1]
-        print("cold, {} slices: {:.2f} s, peak {:.2f} GB".format(len(files), *median))
-        report_warm_and_peers(ct, output)
+        for kind, length_mm in (("thin", None), ("long", _LONG_SCAN_MM)):
+            write_resliced(files_in(ct), Path(name) / kind, _MANY_SLICES, length_mm)
+            seconds, peak_gb = cold_run(Path(name) / kind, output)
+            print(f"cold, {_MANY_SLICES} slices, {kind}: {seconds:.2f} s, peak {peak_gb:.2f} GB")
+        times, peaks_gb = zip(*(cold_run(ct, output) for _ in range(_ROUNDS)), strict=True)
+        print(f"cold, {len(files)} slices: {spread(list(times))}, peak {max(peaks_gb):.2f} GB")
+        report_warm_and_peers(ct, output, median(times))
 
 
 if __name__ == "__main__":

@@ -8,3 +8,5 @@ __version__ = "0.1.0"
 # and threads that spin while they wait make a job several times slower when anything else wants a core.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# NumPy's products here are small, and its own threads would take no notice of a container's CPU limit.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

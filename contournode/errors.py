@@ -1,5 +1,8 @@
 """Failures that a user can act on. Each message is one sentence with the cause and the remedy, and names no patient."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ContournodeError(Exception):
     """Work failed or input was refused."""
@@ -23,3 +26,11 @@ class UnsafeScanError(ContournodeError):
 
 class MissingSlicesError(UnsafeScanError):
     """The scan has a gap. This is the one refusal that an operator can override."""
+
+
+@contextmanager
+def needing_extra(extra: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ConfigError(f"{what} needs {error.name}; install the extra `contournode[{extra}]`.") from error

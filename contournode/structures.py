@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+AIR_HU = -1000
+
 
 @dataclass(frozen=True)
 class Structure:
@@ -46,6 +48,13 @@ LUNGS = Structure("Lungs", "Pair of lungs", "68877", (40, 190, 240))  # no model
 CHAMBERS = ("Ventricle_L", "Ventricle_R", "Atrium_L", "Atrium_R")
 CORONARIES = ("A_Coronary_R", "A_Coronary_L", "A_LAD")
 AORTA = "A_Aorta_Asc"
+OPENS_INTO = {
+    "V_Venacava_S": "Atrium_R",
+    "V_Venacava_I": "Atrium_R",
+    "A_Pulmonary": "Ventricle_R",
+    "V_Pulmonary": "Atrium_L",
+    AORTA: "Ventricle_L",
+}
 OPEN_ENDED = ("Esophagus", "SpinalCord")  # they run on past the thorax, and are ended by convention
 
 STRUCTURES = {structure.name: structure for structure in (BODY, *THORACIC, *CARDIAC)}

@@ -13,15 +13,11 @@ from contournode.dicom.series import files_in, read_scan
 from contournode.structures import standard_name
 from tests.needs import shared_data
 from tests.service.peers import dcmtk, storescp
-from tests.service.rigs import NodeProcess, destination
+from tests.service.rigs import RealNode, destination
 
 CONTOURNODE = Path(sys.executable).with_name("contournode")
 # Floors that a mirrored, shifted or mislabelled contour cannot reach. Whole organs are compared, ends and all.
 LEAST_DICE = {"Lung_L": 0.9, "Lung_R": 0.9, "Heart": 0.8, "SpinalCord": 0.6, "Esophagus": 0.4}
-
-
-class RealNode(NodeProcess):
-    command = (CONTOURNODE, "serve", "--config")
 
 
 def contournode(*arguments, **options):

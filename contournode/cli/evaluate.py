@@ -9,7 +9,7 @@ import typer
 from contournode.cli.compare import ToleranceOption
 from contournode.cli.options import ConfigOption, comma_list
 from contournode.cli.printing import plain, print_table
-from contournode.errors import ConfigError
+from contournode.errors import ConfigError, needing_extra
 
 _COLUMNS = (("Dice", "dice", ".3f"), ("HD95 mm", "hd95_mm", ".1f"), ("MDA mm", "mda_mm", ".2f"))
 
@@ -36,7 +36,6 @@ def evaluate(
     from contournode.evaluation.candidates import find_candidates
     from contournode.evaluation.cohort import read_cohort
     from contournode.evaluation.commissioning import evaluate_models, record_accuracy
-    from contournode.model.folder import needing_extra
 
     with needing_extra("train", "The report"):
         from contournode.evaluation.report import PAGE, write_report

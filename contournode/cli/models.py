@@ -9,7 +9,7 @@ import typer
 
 from contournode.cli.options import ConfigOption, JsonOption, comma_list
 from contournode.cli.printing import plain, print_json, print_table
-from contournode.errors import ConfigError
+from contournode.errors import ConfigError, needing_extra
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -61,7 +61,6 @@ def atlas(
 ) -> None:
     """Make the multi-atlas baseline from a data set's training patients."""
     from contournode.evaluation.cohort import read_cohort
-    from contournode.model.folder import needing_extra
 
     with needing_extra("train", "A multi-atlas model"):
         from contournode.evaluation.atlas_building import build_atlas_model
@@ -112,7 +111,9 @@ def import_nnunet(
 
 
 def _check_new(folder: Path, name: str) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,16}", name):
+    from contournode.model.manifest import MODEL_NAME
+
+    if not re.fullmatch(MODEL_NAME, name):
         raise ConfigError("--name is not a model's name; use up to 16 letters, digits, dots, hyphens and underscores.")
     if folder.exists() and any(folder.iterdir()):
         raise ConfigError(f"{folder} is not empty, and may be a model in service; name a new folder.")

@@ -8,7 +8,6 @@ import numpy as np
 from pydicom.tag import ItemTag
 
 from contournode.dicom.keyholes import halves, keyhole
-from contournode.dicom.polygons import nest, rings_by_slice
 from contournode.dicom.roi import Contour, Roi
 from contournode.dicom.scan import ImageReference, Scan
 from contournode.geometry import Floats, SliceStack
@@ -56,9 +55,7 @@ def _image_item(image: ImageReference) -> bytes:
 def _contour_data(roi: Roi, stack: SliceStack, holes: Holes) -> Iterator[tuple[int, Floats]]:
     """Each contour's slice and its rounded points, less any that rounding has made repeats."""
     contours = [
-        Contour(index, ring)
-        for index, rings in rings_by_slice(roi.contours).items()
-        for ring in _stored_rings(nest(rings), holes)
+        Contour(index, ring) for index, regions in roi.regions.items() for ring in _stored_rings(regions, holes)
     ]
     if not contours:
         return

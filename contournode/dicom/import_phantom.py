@@ -15,10 +15,9 @@ from contournode.dicom.contour_data import Holes
 from contournode.dicom.phantom import ct_images
 from contournode.dicom.roi import Contour, Roi
 from contournode.dicom.rtstruct_writer import write_rtstruct
-from contournode.dicom.scan import AIR_HU
 from contournode.dicom.series import read_scan
 from contournode.geometry import SliceStack, Triple, slice_normal
-from contournode.structures import BODY, Structure
+from contournode.structures import AIR_HU, BODY, Structure
 
 ORIENTATIONS = {  # Image Orientation (Patient), by Patient Position
     "HFS": (1, 0, 0, 0, 1, 0),

@@ -12,7 +12,7 @@ from scipy import ndimage
 from contournode.dicom.codestreams import check_stored_pixels
 from contournode.dicom.files import FileFaultError
 from contournode.dicom.frames import Frame
-from contournode.dicom.scan import AIR_HU
+from contournode.structures import AIR_HU
 
 _HU_RANGE = (-1024, 32767)
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from scipy.ndimage import gaussian_filter, map_coordinates
 
-from contournode.dicom.polygons import volume_ml
-from contournode.dicom.roi import Roi, rasterise
-from contournode.dicom.scan import AIR_HU, Scan
+from contournode.dicom.roi import Roi, rasterise, volume_ml
+from contournode.dicom.scan import Scan
 from contournode.geometry import Floats, SliceStack
+from contournode.structures import AIR_HU
 
 _HEIGHT = 520  # pixels, of each view
 _GAP = 14

@@ -1,11 +1,14 @@
 """A structure as polygons on a scan's slices."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from contournode.dicom.polygons import nest, signed_area
 from contournode.geometry import Floats, SliceStack
 from contournode.structures import Structure
 
@@ -28,6 +31,26 @@ class Roi:
     structure: Structure
     contours: Sequence[Contour]
     description: str = ""
+
+    @cached_property
+    def regions(self) -> dict[int, list[list[Floats]]]:
+        """For each slice, in order: its outlines, each followed by its holes."""
+        return {index: nest(rings) for index, rings in rings_by_slice(self.contours).items()}
+
+
+def rings_by_slice(contours: Iterable[Contour]) -> dict[int, list[Floats]]:
+    rings = defaultdict(list)
+    for contour in contours:
+        rings[contour.slice_index].append(contour.points)
+    return dict(sorted(rings.items()))
+
+
+def volume_ml(roi: Roi, stack: SliceStack) -> float:
+    """The polygons' area on each slice, times the slab that the slice stands for."""
+    areas = np.zeros(stack.shape[0])
+    for index, regions in roi.regions.items():
+        areas[index] = sum(signed_area(ring) for region in regions for ring in region)
+    return float(areas @ stack.thicknesses_mm * np.prod(stack.pixel_spacing_mm)) / 1000
 
 
 def rasterise(contours: Sequence[Contour], stack: SliceStack) -> NDArray[np.bool_]:

@@ -17,8 +17,7 @@ from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage, generate_
 
 from contournode import __version__
 from contournode.dicom.contour_data import Holes, encode_roi_contours
-from contournode.dicom.polygons import volume_ml
-from contournode.dicom.roi import Roi
+from contournode.dicom.roi import Roi, volume_ml
 from contournode.dicom.scan import ImageReference, Scan
 from contournode.errors import ContournodeError
 

@@ -9,8 +9,6 @@ from pydicom import Dataset
 
 from contournode.geometry import SliceStack
 
-AIR_HU = -1000
-
 
 @dataclass(frozen=True)
 class ImageReference:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from contournode.errors import ConfigError, ContournodeError
+from contournode.errors import ContournodeError, needing_extra
 from contournode.geometry import SliceStack, slice_normal
 
 
@@ -18,10 +18,8 @@ def nifti_stem(path: Path) -> str:
 
 
 def read_nifti(path: Path) -> tuple[NDArray[np.int16], SliceStack]:
-    try:
+    with needing_extra("train", "Reading NIfTI"):
         import SimpleITK
-    except ImportError as error:
-        raise ConfigError("Reading NIfTI needs SimpleITK; install the extra `contournode[train]`.") from error
     try:
         image = SimpleITK.ReadImage(str(path))
     except RuntimeError as error:

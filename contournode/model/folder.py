@@ -1,8 +1,7 @@
 """A model is a folder: a JSON manifest, with weights or atlases. Nothing is unpickled."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from contournode.errors import ConfigError
+from contournode.errors import ConfigError, needing_extra
 from contournode.geometry import Floats, grid_within
 from contournode.model.card import write_card
 from contournode.model.manifest import Manifest
@@ -103,14 +102,6 @@ def model_version(folder: Path, manifest: Manifest) -> str:
         except OSError as error:
             raise ConfigError(f"{folder / name} is missing or cannot be read; restore it.") from error
     return f"{manifest.name}-{digest.hexdigest()[:8]}"
-
-
-@contextmanager
-def needing_extra(extra: str, what: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise ConfigError(f"{what} needs {error.name}; install the extra `contournode[{extra}]`.") from error
 
 
 def _load_networks(folder: Path, manifest: Manifest, device: torch.device) -> tuple[Network, ...]:

@@ -8,6 +8,8 @@ from contournode.crf.parameters import CrfParameters
 from contournode.geometry import Triple
 from contournode.model.stage import Section, Stage, Vgg16Architecture
 
+MODEL_NAME = r"^[A-Za-z0-9_.-]{1,16}$"
+
 
 class Card(Section):
     """What a user must know before trusting the model."""
@@ -63,7 +65,7 @@ class NnUnet(Section):
 
 class Manifest(Section):
     format: Literal[1] = 1
-    name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,16}$")
+    name: str = Field(pattern=MODEL_NAME)
     labels: tuple[str, ...] = Field(min_length=1)
     stages: tuple[Stage, ...] = ()
     multi_atlas: MultiAtlas | None = None

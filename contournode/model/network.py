@@ -8,7 +8,8 @@ from contournode.geometry import Grid
 from contournode.model.stage import Stage, Vgg16Architecture
 from contournode.model.unet import UNet
 from contournode.model.vgg import Vgg16UNet
-from contournode.model.volume import AIR_HU, Volume
+from contournode.model.volume import Volume
+from contournode.structures import AIR_HU
 
 
 class Network(nn.Module):

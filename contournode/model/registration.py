@@ -7,7 +7,8 @@ from scipy import ndimage
 
 from contournode.errors import UnsafeScanError
 from contournode.geometry import Grid, Triple
-from contournode.model.volume import AIR_HU, Volume
+from contournode.model.volume import Volume
+from contournode.structures import AIR_HU
 
 SPACING_MM = (4.0, 4.0, 4.0)
 OUTSIDE_HU = -2000

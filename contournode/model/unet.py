@@ -11,7 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from contournode.geometry import Shape
 from contournode.model.stage import Architecture, Level
 
-_VOXELS_AT_ONCE = 1_000_000
+_VOXELS_AT_ONCE = 300_000  # few enough for the allocator to use the same memory again
 
 
 def _convolution(inputs: int, outputs: int, normalisation: str, kernel: Shape, stride: Shape = (1, 1, 1)) -> nn.Module:
@@ -29,15 +29,29 @@ class _FoldedConvolution(nn.Module):
     def __init__(self, convolution: nn.Conv3d, normalisation: nn.BatchNorm3d) -> None:
         super().__init__()
         self.merged = fuse_conv_bn_eval(convolution, normalisation)
+        self._padding = [size // 2 for size in convolution.kernel_size]
 
     def forward(self, features: Tensor) -> Tensor:
         merged = self.merged
         if features.is_cpu and torch.backends.mkldnn.is_available():
             # Left to itself, torch passes over oneDNN for the coarse levels, and takes several times as long.
             return torch.mkldnn_convolution(
-                features, merged.weight, merged.bias, merged.padding, merged.stride, merged.dilation, merged.groups
+                features, merged.weight, merged.bias, self._padding, merged.stride, merged.dilation, merged.groups
             )
         return merged.forward(features)
+
+
+class _SliceWiseDeconvolution(nn.Module):
+    """The same answer from a batch of single slices, for which torch never passes over oneDNN."""
+
+    def __init__(self, deconvolution: nn.Module) -> None:
+        super().__init__()
+        self.deconvolution = deconvolution
+
+    def forward(self, features: Tensor) -> Tensor:
+        slices: Tensor = self.deconvolution(features.transpose(1, 2).flatten(0, 1).unsqueeze(2))
+        channels_last = slices.movedim(1, -1)
+        return channels_last.reshape(len(features), -1, *channels_last.shape[2:]).movedim(-1, 1)
 
 
 class _ContextModule(nn.Module):
@@ -114,8 +128,9 @@ class UNet(nn.Module):
         return logits
 
     def fold_normalisation(self) -> None:
-        """Merge each batch normalisation into its convolution. The network is then for inference only."""
+        """Merge each batch normalisation into its convolution. The network is then quicker, and for inference only."""
         self.eval()
         for block in [module for module in self.modules() if isinstance(module, nn.Sequential)]:
             if isinstance(block[0], nn.Conv3d) and isinstance(block[1], nn.BatchNorm3d):
                 block[0], block[1] = _FoldedConvolution(block[0], block[1]), nn.Identity()
+        self.deconvolutions = nn.ModuleList(map(_SliceWiseDeconvolution, self.deconvolutions))

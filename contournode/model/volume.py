@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from contournode.geometry import Box, Floats, Lattice, SliceStack, map_axes, map_indices, whole
 
-AIR_HU = -1000.0
 PLANNING_PIXEL_MM = 1.0
 PLANNING_SLICE_MM = 3.05
 _SLICES_AT_ONCE = 8
@@ -83,7 +82,8 @@ class _Taps:
         used = slice(int(below.min()), int(above.max()) + 1)
         weights = torch.tensor(within - below, dtype=torch.float32, device=device) if any(above > below) else None
         outside = torch.tensor(np.flatnonzero(np.abs(indices - within) > 0.501), device=device)
-        return cls(used, *(torch.tensor(side - used.start, device=device) for side in (below, above)), weights, outside)
+        lower, upper = (torch.tensor(side - used.start, device=device) for side in (below, above))
+        return cls(used, lower, upper, weights, outside)
 
     def interpolate(self, values: Tensor, dim: int) -> Tensor:
         def take(indices: Tensor) -> Tensor:

@@ -9,8 +9,9 @@ from scipy import ndimage
 from torch.nn import functional
 
 from contournode.geometry import SliceStack, box_around
-from contournode.model.volume import AIR_HU, Volume
+from contournode.model.volume import Volume
 from contournode.pipeline.region import IN_SLICE, SURE, Region, box_of, holes_in_slices
+from contournode.structures import AIR_HU
 
 _PIXEL_MM = 2.0
 _SKIN_HU = -450  # halfway between air and the fat under the skin
@@ -32,23 +33,28 @@ def body_field(image: Volume, organs: Iterable[Region]) -> Volume:
     slabs = [functional.avg_pool2d(slab.float(), (rows, columns)) for slab in image.values[0].split(8)]
     hu = torch.cat(slabs).cpu().numpy()
     hu[:, _boards(hu > _SKIN_HU, stack.pixel_spacing_mm)] = AIR_HU
-    solid = _grown(_shrunk(hu > _SOLID_HU))
+    in_organs = np.zeros(hu.shape, bool)
     for organ in organs:
         box = box_around(stack, organ.grid.corners_mm())
-        solid[box] |= organ.field_on(stack, box) > 0
+        in_organs[box] |= organ.field_on(stack, box) > 0
+    field = ((hu - _SKIN_HU) / _HU_PER_LOGIT).clip(-SURE, SURE)
+    if (around := box_of((hu > _SKIN_HU) | in_organs, margin=4)) is not None:
+        inside = _inside(hu[around], in_organs[around], max(stack.pixel_spacing_mm))
+        # The mask says what is the patient, and the image places the skin within a pixel.
+        part = field[around]
+        skin = _grown(inside) & (part > 0)
+        inside |= holes_in_slices(inside | skin)
+        part[inside & (part <= 0)] = SURE
+        part[~(inside | skin) & (part > 0)] = -SURE
+    return Volume(torch.from_numpy(field)[None], stack)
+
+
+def _inside(hu: NDArray[np.float32], in_organs: Mask, pixel_mm: float) -> Mask:
+    solid = _grown(_shrunk(hu > _SOLID_HU)) | in_organs
     solid = _grown(_shrunk(solid | holes_in_slices(solid), 2), 2)
     # Hinges and clamps touch the patient on some slices, but where they stand alone they hold no flesh.
     solid = _pieces_holding(solid, _shrunk((hu > _SOLID_HU) & (hu < _DENSEST_FLESH_HU), 2), IN_SLICE)
-    inside = _pieces_holding(solid, _shrunk(solid, round(_LIMB_MM / 2 / max(stack.pixel_spacing_mm))))
-    # The mask says what is the patient, and the image places the skin within a pixel.
-    skin = _grown(inside) & (hu > _SKIN_HU)
-    inside |= holes_in_slices(inside | skin)
-    hu -= _SKIN_HU
-    hu /= _HU_PER_LOGIT
-    field = hu.clip(-SURE, SURE, out=hu)
-    field[inside & (field <= 0)] = SURE
-    field[~(inside | skin) & (field > 0)] = -SURE
-    return Volume(torch.from_numpy(field)[None], stack)
+    return _pieces_holding(solid, _shrunk(solid, round(_LIMB_MM / 2 / pixel_mm)))
 
 
 def _grown(mask: Mask, pixels: int = 1) -> Mask:

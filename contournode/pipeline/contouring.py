@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from contournode.config import ContouringConfig
 from contournode.crf.refine import refine
-from contournode.dicom.polygons import volume_ml
+from contournode.dicom.roi import volume_ml
 from contournode.dicom.rtstruct_writer import write_rtstruct
 from contournode.dicom.scan import Scan
 from contournode.dicom.series import read_scan
@@ -19,7 +20,7 @@ from contournode.errors import ConfigError
 from contournode.geometry import Floats, Grid, SliceStack
 from contournode.model.device import choose_device
 from contournode.model.folder import BUNDLED, Model, load_model
-from contournode.model.volume import AIR_HU, Volume, planning_volume
+from contournode.model.volume import Volume, planning_volume
 from contournode.pipeline.body import body_field
 from contournode.pipeline.cropping import marked_where_cropped, sees_a_circle
 from contournode.pipeline.doubt import Doubt, doubts_from
@@ -34,7 +35,7 @@ from contournode.pipeline.structure_flags import flag_organs, flag_substructures
 from contournode.pipeline.substructures import find_substructures, heart_crop_mm
 from contournode.pipeline.templating import apply_template
 from contournode.pipeline.tracing import trace_coarsely
-from contournode.structures import BODY
+from contournode.structures import AIR_HU, BODY
 from contournode.templates import Template
 
 
@@ -101,50 +102,50 @@ class Pipeline:
             image = planning_volume(hu, stack)
             image = Volume(image.values.to(self._device), image.lattice)
             thorax = find_thorax(self._locator, image)
-        # The body needs no network, and takes up the core that the serial steps leave idle.
+        answer = self._segment(self._thoracic, image, thorax.region_mm(self._thoracic.manifest.labels), drawing)
+        # The body needs no network, so it takes the core that the serial steps from here on leave idle.
         with ThreadPoolExecutor(1) as aside:
-            skin = aside.submit(body_field, image, thorax.rough_organs.values())
-            organs, doubts = self._find_organs(image, thorax.region_mm(self._thoracic.manifest.labels), drawing)
+            finding_skin = aside.submit(body_field, image, thorax.rough_organs.values())
+            organs = self._draw_organs(*answer, image, drawing)
+            del answer  # the largest tensor of a job
+            if cardiac:
+                self._draw_substructures(cardiac, image, organs, drawing)
             with drawing.timed("body"):
-                skin.result()
+                skin = finding_skin.result()
         with drawing.timed("polygons"):
-            body = trace_coarsely(skin.result(), stack)
+            body = trace_coarsely(skin, stack)
             drawing.add(BODY, body, Caveats())
-        self._draw_organs(organs, doubts, image, drawing)
+            drawing.rois.sort(key=lambda roi: roi.structure != BODY)
         with drawing.timed("flags"):
             drawing.flag(flag_scan(image, stack, organs, body, thorax.corners_mm))
-        if cardiac and drawing.covers("Heart"):
-            self._draw_substructures(cardiac, image, organs["Heart"], drawing)
-        elif cardiac:
-            reason = "the whole heart was not found in the scan"
-            drawing.notes.append(f"The cardiac substructures were left out: {reason}.")
-            drawing.left_out |= dict.fromkeys(cardiac.manifest.labels, reason)
         if template is None:
             return drawing
         with drawing.timed("template"):
             return apply_template(drawing, template)
 
-    def _find_organs(
-        self, image: Volume, thorax_mm: Floats, drawing: Drawing
-    ) -> tuple[dict[str, Region], dict[str, Doubt]]:
-        logits, doubts = self._segment(self._thoracic, image, thorax_mm, drawing)
-        with drawing.timed("shapes"):
-            organs = tidy_organs(regions_from(logits, self._thoracic.manifest.labels))
-            return marked_where_cropped(organs, logits.lattice, image.lattice), doubts
-
     def _draw_organs(
-        self, organs: dict[str, Region], doubts: dict[str, Doubt], image: Volume, drawing: Drawing
-    ) -> None:
+        self, logits: Volume, doubts: dict[str, Doubt], image: Volume, drawing: Drawing
+    ) -> dict[str, Region]:
         manifest = self._thoracic.manifest
         with drawing.timed("shapes"):
+            organs = marked_where_cropped(
+                tidy_organs(regions_from(logits, manifest.labels)), logits.lattice, image.lattice
+            )
             faults = implausible_organs(organs, image)
         with drawing.timed("polygons"):
             drawing.draw(manifest.labels, organs, faults, roi_note=manifest.card.roi_note)
         with drawing.timed("flags"):
             drawing.flag(flag_organs(organs, doubts, drawing))
+        return organs
 
-    def _draw_substructures(self, model: Model, image: Volume, heart: Region, drawing: Drawing) -> None:
+    def _draw_substructures(self, model: Model, image: Volume, organs: dict[str, Region], drawing: Drawing) -> None:
         manifest = model.manifest
+        if not drawing.covers("Heart"):
+            reason = "the whole heart was not found in the scan"
+            drawing.notes.append(f"The cardiac substructures were left out: {reason}.")
+            drawing.left_out |= dict.fromkeys(manifest.labels, reason)
+            return
+        heart = organs["Heart"]
         logits, doubts = self._segment(model, image, heart_crop_mm(heart), drawing)
         with drawing.timed("shapes"):
             found = find_substructures(logits, manifest.labels, heart, image)
@@ -159,6 +160,8 @@ class Pipeline:
     ) -> tuple[Volume, dict[str, Doubt]]:
         with drawing.timed("networks"):
             logits = model.segment(image, region_mm)
+            if logits.values.is_cuda:
+                torch.cuda.synchronize()  # or the next stage would be booked the networks' time
         grid, manifest, backend = logits.lattice, model.manifest, self._config.crf
         assert isinstance(grid, Grid)
         with drawing.timed("flags"):

@@ -8,8 +8,8 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from contournode.dicom.polygons import rings_by_slice, shape_of
-from contournode.dicom.roi import Contour
+from contournode.dicom.polygons import shape_of
+from contournode.dicom.roi import Contour, rings_by_slice
 from contournode.geometry import Floats, SliceStack
 
 _SEAM_MM = 0.5  # neighbours are traced apart, and a negative margin would prise open the crack between them

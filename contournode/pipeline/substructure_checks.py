@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from contournode.geometry import Grid
 from contournode.pipeline.region import Region
-from contournode.structures import AORTA, CHAMBERS
+from contournode.structures import AORTA, CHAMBERS, OPENS_INTO
 
 # Far wider than any adult range, dilated and hypertrophied hearts included: these catch failures, not disease.
 _VOLUME_ML = {
@@ -35,14 +35,6 @@ _ORDER = (
     ("A_Pulmonary", _HEAD, "Ventricle_R", "above"),
     (AORTA, _HEAD, "Ventricle_L", "above"),
 )
-# Vessels leave the heart's contour, so each is tied to it through the chamber that it opens into.
-_OPENS_INTO = {
-    "V_Venacava_S": "Atrium_R",
-    "V_Venacava_I": "Atrium_R",
-    "A_Pulmonary": "Ventricle_R",
-    "V_Pulmonary": "Atrium_L",
-    AORTA: "Ventricle_L",
-}
 _REACH_MM = 12
 
 
@@ -59,7 +51,8 @@ def impossible_substructures(regions: dict[str, Region], heart: Region) -> dict[
     for first, axis, second, words in _ORDER:
         if first in sound and second in sound and sound[first].centre_mm[axis] <= sound[second].centre_mm[axis]:
             faults[first] = faults[second] = f"{first} does not lie {words} {second}"
-    for vessel, chamber in _OPENS_INTO.items():
+    # Vessels leave the heart's contour, so each is tied to it through the chamber that it opens into.
+    for vessel, chamber in OPENS_INTO.items():
         if vessel in sound and vessel not in faults:
             neighbour, meaning = (sound[chamber], chamber) if chamber in sound else (heart, "the heart")
             if not _reaches(sound[vessel], neighbour):

@@ -9,8 +9,9 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
-from contournode.dicom.polygons import rings_by_slice, shape_of, trace
-from contournode.dicom.roi import Contour
+from contournode.dicom.polygons import shape_of
+from contournode.dicom.roi import Contour, rings_by_slice
+from contournode.dicom.tracer import trace
 from contournode.geometry import Box, SliceStack, whole
 from contournode.model.volume import Volume
 from contournode.pipeline.cropping import past_the_circle_mm

@@ -9,8 +9,7 @@ from functools import partial
 from pathlib import Path
 from zipfile import BadZipFile
 
-from contournode.errors import ConfigError, ContournodeError
-from contournode.model.folder import needing_extra
+from contournode.errors import ConfigError, ContournodeError, needing_extra
 from contournode.training.case import Case, read_case, write_case
 from contournode.training.recipe import DATA_SET, Recipe
 from contournode.training.selection import Selection, select

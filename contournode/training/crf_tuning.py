@@ -13,9 +13,9 @@ from contournode.errors import ConfigError
 from contournode.geometry import Grid, box_around, padded
 from contournode.model.folder import Model, write_manifest
 from contournode.model.manifest import Manifest
-from contournode.model.volume import AIR_HU, Volume
+from contournode.model.volume import Volume
 from contournode.pipeline.region import box_of, regions_from
-from contournode.structures import CORONARIES
+from contournode.structures import AIR_HU, CORONARIES
 from contournode.training.case import Case
 
 _STEPS = 5

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, Valida
 
 from contournode.crf.parameters import CrfParameters
 from contournode.errors import ConfigError
-from contournode.model.manifest import Card
+from contournode.model.manifest import MODEL_NAME, Card
 from contournode.model.stage import Section, Stage, Vgg16Architecture
 from contournode.training.loss import Loss
 from contournode.training.recipe_files import read_keys
@@ -107,7 +107,7 @@ class StageRecipe(Stage):
 
 
 class Recipe(Section):
-    name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,16}$")
+    name: str = Field(pattern=MODEL_NAME)
     labels: tuple[str, ...] = Field(min_length=1, max_length=254)
     other_structures: bool = False  # also learn a data set's structures that are outside our vocabulary
     seed: int = Field(default=0, ge=0)

@@ -14,8 +14,8 @@ from contournode.evaluation.nifti import is_nifti
 from contournode.evaluation.patient_files import DrawnAs, PatientData, PatientFiles, read_ct
 from contournode.evaluation.resampling import mask_on
 from contournode.geometry import Grid, SliceStack, Triple, box_around, padded
-from contournode.model.volume import AIR_HU, planning_volume
-from contournode.structures import standard_name
+from contournode.model.volume import planning_volume
+from contournode.structures import AIR_HU, standard_name
 from contournode.training.case import Case
 from contournode.training.recipe import Recipe, Source
 

@@ -8,9 +8,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
-from contournode.errors import ConfigError
+from contournode.errors import ConfigError, needing_extra
 from contournode.evaluation.identity import has_seen
-from contournode.model.folder import needing_extra
 from contournode.model.manifest import Card, Manifest, Patients
 from contournode.model.network import Network
 from contournode.model.vgg import Vgg16UNet

@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from contournode.dicom.keyholes import halves, keyhole
-from contournode.dicom.polygons import nest, rings_by_slice, signed_area, trace
+from contournode.dicom.polygons import nest, signed_area
+from contournode.dicom.roi import rings_by_slice
+from contournode.dicom.tracer import trace
 from tests.ct_files import make_stack
 from tests.dicom.shapes import blobs, circle, square
 

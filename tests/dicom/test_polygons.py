@@ -4,8 +4,9 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from contournode.dicom.polygons import nest, rings_by_slice, signed_area, trace, volume_ml
-from contournode.dicom.roi import Contour, Roi, rasterise
+from contournode.dicom.polygons import nest, signed_area
+from contournode.dicom.roi import Contour, Roi, rasterise, rings_by_slice, volume_ml
+from contournode.dicom.tracer import trace
 from contournode.structures import BODY
 from tests.ct_files import make_stack
 from tests.dicom.shapes import blobs, circle, square, tube

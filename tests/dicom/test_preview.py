@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from contournode.dicom.polygons import trace
 from contournode.dicom.preview import save_preview
 from contournode.dicom.roi import Roi
+from contournode.dicom.tracer import trace
 from contournode.structures import BODY, Structure
 from tests.ct_files import make_scan, make_stack, voxel_centres_mm
 

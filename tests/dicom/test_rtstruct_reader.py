@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from pydicom import Dataset, dcmread
 
-from contournode.dicom.polygons import volume_ml
-from contournode.dicom.roi import Roi
+from contournode.dicom.roi import Roi, volume_ml
 from contournode.dicom.rtstruct_reader import read_masks, read_rois
 from contournode.dicom.rtstruct_writer import write_rtstruct
 from contournode.errors import ContournodeError

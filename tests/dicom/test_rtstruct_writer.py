@@ -8,11 +8,11 @@ from pydicom import config, dcmread, uid
 from rt_utils import RTStructBuilder
 from scipy.ndimage import binary_dilation
 
-from contournode.dicom.polygons import trace, volume_ml
-from contournode.dicom.roi import Contour, Roi, rasterise
+from contournode.dicom.roi import Contour, Roi, rasterise, volume_ml
 from contournode.dicom.rtstruct_reader import read_masks, read_rois
 from contournode.dicom.rtstruct_writer import write_rtstruct
 from contournode.dicom.series import read_scan
+from contournode.dicom.tracer import trace
 from contournode.errors import ContournodeError
 from contournode.structures import BODY, STRUCTURES, Structure
 from tests.ct_files import ORIENTATIONS, as_enhanced, make_images, make_scan, make_stack, save_images

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from contournode.geometry import Grid
+from contournode.model import unet
 from contournode.model.network import Network
 from contournode.model.stage import Stage
 from contournode.model.volume import Volume
@@ -40,6 +41,19 @@ def test_folding_normalisation_changes_nothing(normalisation):
     network.unet.fold_normalisation()
     assert not any(isinstance(module, nn.BatchNorm3d) for module in network.modules())
     assert torch.allclose(network(HU, None), before, atol=1e-4)
+
+
+@pytest.mark.parametrize("normalisation", ["batch", "instance"])
+@pytest.mark.parametrize(("kernel", "stride"), [((1, 3, 3), (1, 2, 2)), ((3, 3, 3), (1, 2, 2)), ((3, 3, 3), (2, 2, 2))])
+@pytest.mark.parametrize("voxels", [1, 1500])
+def test_slabs_give_the_answer_of_one_pass(monkeypatch, normalisation, kernel, stride, voxels):
+    levels = [LEVELS[0] | {"kernel": kernel}, LEVELS[1] | {"stride": stride}, LEVELS[2]]
+    network = make_network(architecture={"levels": levels, "normalisation": normalisation})
+    images = torch.cat([HU, -HU])
+    whole = network(images, None)
+    network.unet.fold_normalisation()
+    monkeypatch.setattr(unet, "_VOXELS_AT_ONCE", voxels)
+    assert torch.allclose(network(images, None), whole, atol=1e-5)
 
 
 def test_every_weight_gets_a_gradient_including_the_deep_heads():

@@ -19,6 +19,7 @@ from contournode.pipeline.contouring import Pipeline
 from contournode.structures import CARDIAC, CORONARIES, STRUCTURES, THORACIC, standard_name
 from tests.ct_files import make_stack, store_again, voxel_centres_mm
 from tests.needs import shared_data
+from tests.pipeline.pretend_gpu import GPU, OnGpu, PretendGpu
 
 ORGANS = [structure.name for structure in THORACIC]
 
@@ -221,9 +222,28 @@ def test_the_drawn_phantom_is_contoured_into_a_file(pipeline, tmp_path):
     assert 1500 < outcome.volumes_ml["Lung_L"] < outcome.volumes_ml["Lung_R"] < 3000
 
 
+def assert_same_contours(drawing, masks):
+    drawn = masks_of(drawing)
+    for name, mask in masks.items():
+        assert dice(drawn[name], mask) >= (0.95 if name in CORONARIES else 0.99), name
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_gives_the_cpus_contours(scan, masks):
-    on_gpu = masks_of(Pipeline(ContouringConfig(device="cuda")).contour(scan))
-    for name, mask in masks.items():
-        assert dice(on_gpu[name], mask) >= (0.95 if name in CORONARIES else 0.99), name
-    assert torch.cuda.max_memory_allocated() < 4 * 2**30
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    assert_same_contours(Pipeline(ContouringConfig(device="cuda")).contour(scan), masks)
+    assert torch.cuda.max_memory_reserved() < 4 * 2**30
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the real GPU is tested")
+@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
+def test_a_pretend_gpu_in_half_precision_gives_the_cpus_contours(scan, masks, monkeypatch):
+    monkeypatch.setattr("contournode.pipeline.contouring.choose_device", lambda _: GPU)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    with PretendGpu():
+        drawing = Pipeline(ContouringConfig()).contour(scan)
+        with pytest.raises(RuntimeError, match="mixes tensors"):
+            torch.ones(2, device=GPU) + torch.ones(2)
+    assert OnGpu.convolutions
+    assert_same_contours(drawing, masks)

@@ -6,8 +6,9 @@ import shapely
 from hypothesis import given
 
 from contournode.dicom.keyholes import keyhole
-from contournode.dicom.polygons import nest, rings_by_slice, trace, volume_ml
-from contournode.dicom.roi import Contour, Roi, rasterise
+from contournode.dicom.polygons import nest
+from contournode.dicom.roi import Contour, Roi, rasterise, rings_by_slice, volume_ml
+from contournode.dicom.tracer import trace
 from contournode.pipeline.solids import Solid
 from contournode.structures import BODY
 from tests.ct_files import make_stack

@@ -5,8 +5,7 @@ import pytest
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from contournode.dicom.polygons import volume_ml
-from contournode.dicom.roi import rasterise
+from contournode.dicom.roi import rasterise, volume_ml
 from contournode.pipeline.coronaries import Tube
 from contournode.pipeline.drawing import Drawing
 from contournode.pipeline.substructure_checks import impossible_substructures

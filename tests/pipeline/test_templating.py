@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 
-from contournode.dicom.polygons import volume_ml
-from contournode.dicom.roi import Contour
+from contournode.dicom.roi import Contour, volume_ml
 from contournode.dicom.rtstruct_reader import read_rois
 from contournode.dicom.rtstruct_writer import write_rtstruct
 from contournode.dicom.series import read_scan

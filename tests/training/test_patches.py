@@ -7,7 +7,8 @@ import torch
 
 from contournode.errors import ConfigError
 from contournode.geometry import Grid
-from contournode.model.volume import AIR_HU, Volume
+from contournode.model.volume import Volume
+from contournode.structures import AIR_HU
 from contournode.training.augmentation import patch_offsets_mm
 from contournode.training.patches import PatchSampler, Patient
 from contournode.training.recipe import Augmentation, StageRecipe

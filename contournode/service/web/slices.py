@@ -17,9 +17,10 @@ from PIL import Image
 from scipy import ndimage
 
 from contournode.dicom.roi import Roi
-from contournode.dicom.scan import AIR_HU, Scan
+from contournode.dicom.scan import Scan
 from contournode.errors import ContournodeError
 from contournode.geometry import Floats, Grid
+from contournode.structures import AIR_HU
 
 MAX_PICTURE_PIXELS = 1024  # along either side
 _RAMP_MM = 3.0  # an outline slants between two slices whose edges are this close, and steps between the others

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
-from contournode.structures import CHAMBERS
+from contournode.structures import AORTA, CHAMBERS, OPENS_INTO
 from recipes.cardiac.labelling.case import Case, Labels
 from recipes.cardiac.labelling.drawing import LABELS
 
@@ -24,16 +24,7 @@ USUAL_ML = {
     "A_Coronary_L": (0.08, 0.4),
     "A_LAD": (0.9, 2.2),
 }
-JOINED_TO = {
-    "V_Venacava_S": "Atrium_R",
-    "V_Venacava_I": "Atrium_R",
-    "A_Pulmonary": "Ventricle_R",
-    "V_Pulmonary": "Atrium_L",
-    "A_Aorta_Asc": "Ventricle_L",
-    "A_Coronary_R": "A_Aorta_Asc",
-    "A_Coronary_L": "A_Aorta_Asc",
-    "A_LAD": "A_Coronary_L",
-}
+JOINED_TO = OPENS_INTO | {"A_Coronary_R": AORTA, "A_Coronary_L": AORTA, "A_LAD": "A_Coronary_L"}
 NEIGHBOURS = np.ones((3, 3, 3), dtype=bool)
 
 

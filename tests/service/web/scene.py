@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from contournode.dicom.polygons import trace, volume_ml
-from contournode.dicom.roi import Roi
+from contournode.dicom.roi import Roi, volume_ml
 from contournode.dicom.rtstruct_writer import write_rtstruct
 from contournode.dicom.series import read_scan
+from contournode.dicom.tracer import trace
 from contournode.pipeline.outcome import Flag, Outcome
 from contournode.structures import STRUCTURES, Structure
 from tests.ct_files import make_images, make_stack, voxel_centres_mm
