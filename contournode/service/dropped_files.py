@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import stat
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,8 +77,9 @@ def list_files(folder: Path) -> tuple[list[DroppedFile], set[Path]]:
 
 
 def copy_whole(source: Path, target: Path) -> None:
-    """Copy to the disk in the standard file format. Raises UnsafeScanError for a file that is cut short, or OSError."""
-    durable.copy(source, target)
+    """Copy, unsynced, in the standard file format. Raises UnsafeScanError for a file that is cut short, or OSError."""
+    with source.open("rb") as original, durable.create_private(target) as copy:
+        shutil.copyfileobj(original, copy)
     with refusing_damage("A file"):
         dataset = dcmread(target, defer_size=1024, force=True)
         syntax = dataset.file_meta.get("TransferSyntaxUID")
@@ -86,7 +88,6 @@ def copy_whole(source: Path, target: Path) -> None:
             raise UnsafeScanError("A file is incomplete.")
         if dataset.preamble is None:  # as some planning systems write
             read_file(target).save_as(target, enforce_file_format=True)
-            durable.sync(target)
 
 
 def _end_of(dataset: Dataset) -> int:

@@ -127,7 +127,8 @@ class Watcher:
     def _store(self, pending: _Pending, copy: Path) -> None:
         file, series_uid = pending.file, pending.series_uid or ""
         if series_uid in self._series and file.path in self._series[series_uid].files:
-            self._end(series_uid, None)  # only a later transfer may correct an image
+            # Only a later transfer may correct an image. A new quiet time covers the moment between the two.
+            self._end(series_uid, None, held_open=False)
         series = self._series.get(series_uid) or _Series(Transfer(Source(self._settings.name, "")))
         self._series[series_uid] = series
         series.heard_at = self._clock()
@@ -164,9 +165,9 @@ class Watcher:
             if now - stirred_at >= self._config.listener.idle_seconds:
                 self._end(series_uid, INCOMPLETE_FILE)
 
-    def _end(self, series_uid: str, problem: str | None) -> None:
+    def _end(self, series_uid: str, problem: str | None, *, held_open: bool = True) -> None:
         series = self._series.pop(series_uid)
-        self._intake.end(series.transfer, problem, lost_image=problem is not None, held_open=True)
+        self._intake.end(series.transfer, problem, lost_image=problem is not None, held_open=held_open)
         # Only now, so that after a crash the whole series is taken again, which is what mends its job.
         self._taken.add([file.digest for file in series.files.values()])
 

@@ -137,6 +137,27 @@ def test_a_series_is_contoured_during_its_quiet_time_unless_a_file_is_still_bein
         node.assert_done_with_its_present_images(images)
 
 
+def test_a_series_is_not_complete_in_the_moment_before_a_slow_correction_is_stored(node, monkeypatch):
+    images = peers.series()
+    last = save_images(node.inbox, images)[-1]
+    whole, store = last.read_bytes(), node.intake.store
+    last.write_bytes(whole[:-100] + bytes(100))
+    node.watch(LULL_SECONDS)
+    node.contour()
+    last.write_bytes(whole)
+    node.watcher.step()
+    node.now += QUIET  # a slow share, or a long settle_seconds
+
+    def store_after_the_other_threads_had_a_turn(*arguments):
+        node.finish(0)
+        store(*arguments)
+
+    monkeypatch.setattr(node.intake, "store", store_after_the_other_threads_had_a_turn)
+    node.watch()
+    node.finish(0)
+    node.assert_done_with_its_present_images(images)
+
+
 def test_a_restart_finishes_a_series_in_hand_and_takes_no_file_twice(tmp_path):
     done, in_hand = peers.series(), peers.series()
     with watching(tmp_path) as node:
