@@ -38,6 +38,8 @@ class Requests(DIMSEServiceProvider):
         if self.message is None or self.unanswered is None:
             self.message = DIMSEMessage()
             self.message.data_set = self.unanswered = Upload(self.message, self.assoc, self._data, self._min_free_mb)
+        idle_timer = self.dul._idle_timer
+        idle_timer.stop()  # a sender that waits for a slow disk is not idle
         try:
             if self.message.encoded_command_set.tell() > _MAX_COMMAND_BYTES:
                 raise ValueError("The command is too long.")
@@ -48,6 +50,7 @@ class Requests(DIMSEServiceProvider):
                 self.message = self.unanswered = None
         except Exception:  # whatever pydicom raises on a malformed command
             self.dul.event_queue.put("Evt19")  # invalid PDU, which aborts the association (PS3.8 9.2)
+        idle_timer.restart()
 
     def get_msg(self, block: bool = False) -> tuple[None, None]:
         """Leave the association's own thread nothing to do but wait for a release or an abort."""

@@ -95,7 +95,8 @@ class Upload(BytesIO):
         if self._file:
             with suppress(OSError):  # closing flushes, which fails again on a full disk
                 self._file.close()
-        self._path.unlink(missing_ok=True)
+        with suppress(OSError):  # it was moved, or the disk is failing, which must not keep the sender from its answer
+            self._path.unlink()
 
     def _begin(self, message: DIMSEMessage) -> bytes:
         self._message = None

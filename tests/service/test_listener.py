@@ -148,6 +148,22 @@ def test_an_image_that_cannot_be_synced_is_refused_and_not_kept(bench, monkeypat
     assert bench.job(images) is None and not list(bench.data.scratch.iterdir())
 
 
+def test_a_disk_that_turns_read_only_answers_a700_and_the_series_is_not_complete(bench, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    images = series()
+    association = associate(bench.port)
+    store(association, images[:6])
+    with monkeypatch.context() as patch:
+        for call in ("open", "unlink"):  # which fails there even for a file that does not exist
+            patch.setattr(os, call, refuse)
+        assert store(association, images[6:]) == [0xA700] * 2
+    association.release()
+    bench.finish(LONG)
+    assert bench.state(images) == "failed"
+
+
 def test_a_full_disk_answers_a700_and_the_series_is_not_complete(bench, monkeypatch):
     images = series()
     association = associate(bench.port)
@@ -236,6 +252,21 @@ def test_an_idle_association_is_aborted_and_its_series_is_not_complete(tmp_path)
         bench.wait_until_alone()
         bench.pass_time(LONG)
         assert bench.state(images) == "failed"
+
+
+def test_the_time_that_a_slow_disk_takes_is_not_the_senders_idle_time(tmp_path, monkeypatch):
+    with Bench(tmp_path, listener="idle_seconds = 1") as bench:
+        images, fsync, stalls_seconds = series(), os.fsync, [1.5]
+        association = associate(bench.port)
+        monkeypatch.setattr(
+            os, "fsync", lambda file: (stalls_seconds and time.sleep(stalls_seconds.pop()), fsync(file))
+        )
+        assert store(association, images[:1]) == [0]
+        time.sleep(0.3)
+        assert store(association, images[1:]) == [0] * 7
+        association.release()
+        bench.pass_time(LONG)
+        assert bench.state(images) == "queued"
 
 
 def test_sources_are_checked_by_title_and_address_and_refusals_logged(tmp_path, caplog):
