@@ -1,51 +1,43 @@
-"""Which missing folders the node makes at its start. One made in place of a lost mount would swallow results unseen."""
+"""The node makes a watched or destination folder once. One made in place of a lost share would hide the loss."""
 
+import json
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from contournode.config import Config
-from contournode.storage import reports
-from contournode.storage.job_log import JobLog
+from contournode.storage.data_folder import DataFolder
 
 log = logging.getLogger(__name__)
 
-
-def missing_folders(config: Config, job_log: JobLog | None) -> dict[Path, str | None]:
-    """Each watched or destination folder that is missing, with why it must not be made, or None when it may be."""
-    used = []
-    if job_log:
-        with job_log.read() as session:
-            used = [each.folder for each in config.destinations if reports.last_delivered_at(session, each.name)]
-    folders = [each.folder for each in config.watched_folders] + [each.folder for each in config.destinations]
-    return {
-        folder: "its destination has had results before" if folder in used else _why_it_looks_unmounted(folder)
-        for folder in folders
-        if folder and not os.path.lexists(folder)
-    }
+WAS_THERE = "it was there at an earlier start"
 
 
-def make_missing_folders(config: Config, job_log: JobLog) -> None:
+def known_folders(data: DataFolder) -> set[Path]:
+    """The folders that an earlier start found or made."""
+    with suppress(OSError):  # no node has run yet, or `check` cannot read the data folder and says so
+        return set(map(Path, json.loads(data.known_folders.read_bytes())))
+    return set()
+
+
+def make_missing_folders(config: Config, data: DataFolder) -> None:
     """A share that is down must not keep the node from receiving, so a folder that is not made is only waited for."""
-    for folder, why_not in missing_folders(config, job_log).items():
-        try:
-            if why_not is None:
-                folder.mkdir(mode=0o770, parents=True, exist_ok=True)
-        except OSError as error:
-            why_not = error.strerror
-        if why_not:
+    known = known_folders(data)
+    folders = [each.folder for each in config.watched_folders] + [each.folder for each in config.destinations]
+    for folder in filter(None, folders):
+        if not os.path.lexists(folder) and (why_not := WAS_THERE if folder in known else _make(folder)):
             log.warning("The folder %s is missing and was not made (%s); mount it or make it.", folder, why_not)
+        else:
+            known.add(folder)
+    data.write_json(data.known_folders, sorted(map(str, known)))
 
 
-def nearest_existing(folder: Path) -> Path:
-    return next(each for each in (folder, *folder.parents) if os.path.lexists(each))
-
-
-def _why_it_looks_unmounted(folder: Path) -> str | None:
-    above = nearest_existing(folder)
+def _make(folder: Path) -> str | None:
+    """Returns the cause of a failure."""
     try:
-        if above.is_mount() or any(above.iterdir()):
-            return None
+        folder.mkdir(mode=0o770, parents=True, exist_ok=True)
     except OSError as error:
         return error.strerror
-    return f"{above} is empty, as a mount point is while its share is away"
+    log.info("Made the folder %s.", folder)
+    return None

@@ -57,7 +57,7 @@ class Node:
             self.job_log = JobLog.upgraded(data.database)
             stack.callback(self.job_log.close)
             fail_stranded_deliveries(self.job_log, config.destination_names)
-            make_missing_folders(config, self.job_log)
+            make_missing_folders(config, data)
             intake = Intake(data, self.job_log)
             self._listener = Listener(config, data, intake)
             stack.callback(self._listener.server_close)

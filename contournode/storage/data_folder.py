@@ -39,6 +39,7 @@ class DataFolder:
         self.returned = root / "returned"  # structure sets that were sent to the node
         self.corrected = root / "corrected"  # the cases kept for `contournode dataset`
         self.scratch = root / "scratch"  # nothing here has been acknowledged or is still wanted after a restart
+        self.known_folders = root / "folders.json"
         self._lock = root / "node.lock"
         self._report = root / "node.json"
 

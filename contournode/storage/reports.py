@@ -105,10 +105,6 @@ def destinations(session: Session | None, config: Config) -> list[Report]:
     ]
 
 
-def last_delivered_at(session: Session, destination: str) -> float | None:
-    return session.scalar(select(func.max(Delivery.delivered_at)).where(Delivery.destination == destination))
-
-
 def _backlog(session: Session, name: str) -> Report:
     its_own = Delivery.destination == name
     waiting = its_own & (Delivery.state == DeliveryState.PENDING)
@@ -123,7 +119,7 @@ def _backlog(session: Session, name: str) -> Report:
             .join(Job)
             .where(failed, Result.revision == Job.revision, Job.state != JobState.CANCELLED)
         ),
-        "last_delivered_at": _local_time(last_delivered_at(session, name)),
+        "last_delivered_at": _local_time(session.scalar(select(func.max(Delivery.delivered_at)).where(its_own))),
         "error": session.scalar(latest_error.limit(1)),
     }
 

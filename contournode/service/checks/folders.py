@@ -3,13 +3,12 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from contournode.config import Config
 from contournode.service.checks.finding import Finding
 from contournode.service.dropped_files import list_files
-from contournode.service.missing_folders import missing_folders, nearest_existing
+from contournode.service.missing_folders import WAS_THERE, known_folders
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog, JobLogError
 
@@ -32,14 +31,11 @@ def check_data_folder(config: Config) -> Iterator[Finding]:
 
 
 def check_folders(config: Config) -> Iterator[Finding]:
-    job_log = None
-    with suppress(JobLogError, OSError):  # which has its own finding
-        job_log = JobLog.existing(DataFolder(config.data_dir).database)
-    missing = missing_folders(config, job_log)
+    known = known_folders(DataFolder(config.data_dir))
     places = [(f"destination {each.name}", each.folder, _check_writable) for each in config.destinations if each.folder]
     places += [(f"watched {each.name}", each.folder, _check_readable) for each in config.watched_folders]
     for subject, folder, check in places:
-        yield _check_missing(subject, folder, missing[folder]) if folder in missing else check(subject, folder)
+        yield check(subject, folder) if os.path.lexists(folder) else _check_missing(subject, folder, folder in known)
 
 
 def _check_writable(subject: str, folder: Path) -> Finding:
@@ -56,8 +52,8 @@ def _check_readable(subject: str, folder: Path) -> Finding:
     return Finding("ok", subject, f"{folder} can be read.")
 
 
-def _check_missing(subject: str, folder: Path, why_not_made: str | None) -> Finding:
-    if cause := why_not_made or _why_unwritable(folder):
+def _check_missing(subject: str, folder: Path, was_there: bool) -> Finding:
+    if cause := WAS_THERE if was_there else _why_unwritable(folder):
         remedy = "make or mount it, and give the node's user access"
         return Finding("failed", subject, f"{folder} is missing, and the node will not make it ({cause}); {remedy}.")
     return Finding("warning", subject, f"{folder} is missing, so the node will make it; if it is a share, mount it.")
@@ -65,8 +61,9 @@ def _check_missing(subject: str, folder: Path, why_not_made: str | None) -> Find
 
 def _why_unwritable(folder: Path) -> str | None:
     # A missing folder is not made here, or it would belong to whoever ran the check.
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     try:
-        with tempfile.TemporaryFile(dir=nearest_existing(folder), prefix=".", buffering=0) as file:
+        with tempfile.TemporaryFile(dir=nearest, prefix=".", buffering=0) as file:
             file.write(b"\0")
     except OSError as error:
         return error.strerror
