@@ -11,10 +11,10 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from contournode.geometry import Box, Floats, Grid, SliceStack, box_around, padded
-from contournode.model.volume import Volume
+from contournode.model.volume import AIR_HU, Volume
 from contournode.pipeline.locate import AERATED_HU
 from contournode.pipeline.region import SURE, Region, box_of
-from contournode.structures import AIR_HU, AORTA, CHAMBERS, CORONARIES
+from contournode.structures import AORTA, CHAMBERS, CORONARIES
 
 RIGHT, LEFT_MAIN, LAD = CORONARIES
 RADIUS_MM = 2.0
@@ -26,7 +26,6 @@ _SURFACE_BAND_MM = 22
 _ROOT_HEIGHT_MM = 45
 _FARTHEST_FROM_ROOT_MM = 35
 _LEFT_MAIN_MM = (8, 20)
-_CENTRING_STEPS = 5  # with one, rounding that tips the path to another voxel still moves the tube
 _STEP_MM = 0.5
 _SMOOTHING_MM = 3.0
 _LENGTH_MM = {RIGHT: (35, 220), LEFT_MAIN: (4, 35), LAD: (40, 220)}
@@ -187,12 +186,11 @@ class _HeartSurface:
         points_mm = self._points_mm[path]
         # The cheapest path cuts corners, so each point moves to the middle of the evidence around it.
         strong = np.flatnonzero(evidence > _SEEN / 3)
-        centred_mm = points_mm
-        for _ in range(_CENTRING_STEPS):
-            squares_mm2 = cdist(centred_mm, self._points_mm[strong], "sqeuclidean")
-            weights = evidence[strong] * np.exp(-squares_mm2 / (2 * _SMOOTHING_MM**2))
-            centred_mm = (weights @ self._points_mm[strong] + 0.3 * points_mm) / (weights.sum(axis=1)[:, None] + 0.3)
-            centred_mm[0] = points_mm[0]
+        weights = evidence[strong] * np.exp(
+            -np.sum((points_mm[:, None] - self._points_mm[strong]) ** 2, axis=-1) / (2 * _SMOOTHING_MM**2)
+        )
+        centred_mm = (weights @ self._points_mm[strong] + 0.3 * points_mm) / (weights.sum(axis=1, keepdims=True) + 0.3)
+        centred_mm[0] = points_mm[0]
         line_mm = _evenly(centred_mm)
         # Mirroring through the ends keeps them in place while the line is smoothed.
         pad = min(round(3 * _SMOOTHING_MM / _STEP_MM), len(line_mm) - 1)
