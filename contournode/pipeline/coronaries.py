@@ -11,10 +11,10 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from contournode.geometry import Box, Floats, Grid, SliceStack, box_around, padded
-from contournode.model.volume import AIR_HU, Volume
+from contournode.model.volume import Volume
 from contournode.pipeline.locate import AERATED_HU
 from contournode.pipeline.region import SURE, Region, box_of
-from contournode.structures import AORTA, CHAMBERS, CORONARIES
+from contournode.structures import AIR_HU, AORTA, CHAMBERS, CORONARIES
 
 RIGHT, LEFT_MAIN, LAD = CORONARIES
 RADIUS_MM = 2.0
