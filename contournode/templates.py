@@ -45,7 +45,7 @@ def _color(color: object) -> object:
 
 def _margin(margin_mm: object) -> object:
     if isinstance(margin_mm, bool) or not isinstance(margin_mm, int | float) or not abs(margin_mm) <= LARGEST_MARGIN_MM:
-        raise ValueError(f"give a number from -{LARGEST_MARGIN_MM} to {LARGEST_MARGIN_MM}")
+        raise ValueError(f"give a number from -{LARGEST_MARGIN_MM} to {LARGEST_MARGIN_MM}, without quotes")
     return margin_mm
 
 

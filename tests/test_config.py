@@ -4,6 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from contournode.config import load_config
+from contournode.config.rules import Origin, RuleConfig
 from contournode.errors import ConfigError
 
 EXAMPLE = """# Salle de scanner, côté nord
@@ -103,6 +104,8 @@ def test_a_file_in_a_code_page_or_no_file_is_explained(tmp_path):
         ("[[rules]]\nattributes = { BodyPart = 'CHEST' }", "nearest valid one is BodyPartExamined"),
         ("[[rules]]\nattributes = { PixelData = 'x' }", "neither text nor a number"),
         ("[[rules]]\nattributes = { SliceThickness = '< 3 mm' }", "one sign and one number"),
+        ("[[rules]]\nattributes = { SliceThickness = '2,5' }", "holds a number, and '2,5' is not one"),
+        ("[[rules]]\nattributes = { SliceThickness = '=< 2' }", "holds a number"),
         ("[[rules]]\nSeriesDescription = 'x'", "put it under rules.attributes"),
         ("[[rules]]\ndestinations = []", "rules.destinations (entry 1) cannot be []"),
         ("[[rules]]\nskip = true\nthoracic_model = 'm'", "no use for thoracic_model"),
@@ -121,3 +124,19 @@ def test_a_mistake_is_named(tmp_path, text, words):
     with pytest.raises(ConfigError) as caught:
         load(tmp_path, text)
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "pattern", "fitting", "other"),
+    [
+        ("SliceThickness", "3", "3.000", "30"),
+        ("SliceThickness", "2.*", "2.50", "3"),
+        ("SliceThickness", "", "", "3"),
+        ("StationName", "01", "01", "1"),
+        ("SeriesDescription", "breast\N{NO-BREAK SPACE}left", "Breast Left", "Breast"),
+    ],
+)
+def test_a_quoted_value_is_compared_as_its_attribute_is_meant(keyword, pattern, fitting, other):
+    rule = RuleConfig(name="only", attributes={keyword: pattern})
+    assert rule.matches(Origin("CT", "NODE", lambda _: [fitting]))
+    assert not rule.matches(Origin("CT", "NODE", lambda _: [other]))

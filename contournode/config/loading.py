@@ -27,7 +27,8 @@ def load_config(path: Path | None) -> Config:
         raise ConfigError(f"{path} is not Unicode text; save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(
-            f"{path} is not valid TOML: {error}; put text in straight quotes, and Windows paths in single ones."
+            f"{path} is not valid TOML: {error}; retype that line with plain spaces, text in straight quotes, "
+            "and Windows paths in single ones."
         ) from None
     try:
         return Config.model_validate(keys, context=path.absolute().parent)
@@ -69,7 +70,7 @@ def _is_dicom_keyword(key: str) -> bool:
 
 def _explain(mistake: ErrorDetails) -> str:
     names = [part for part in mistake["loc"] if isinstance(part, str)]
-    entries = "".join(f" (entry {part + 1})" for part in mistake["loc"] if isinstance(part, int))
+    entries = next((f" (entry {part + 1})" for part in mistake["loc"] if isinstance(part, int)), "")
     key = ".".join(names)
     match mistake["type"]:
         case "extra_forbidden" if names[:-1] == ["rules"] and _is_dicom_keyword(names[-1]):

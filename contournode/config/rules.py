@@ -13,6 +13,7 @@ from contournode.config.values import AeTitle, LocalPath, Name, Section, nearest
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _COMPARISON = re.compile(rf"([<>]=?|=)\s*({_NUMBER})")
 _UNMATCHABLE_VRS = {"SQ", "OB", "OD", "OF", "OL", "OV", "OW", "UN", "NONE"}
+_NUMBER_VRS = {"DS", "FD", "FL", "IS", "SL", "SS", "SV", "UL", "US", "UV"}
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,28 @@ Patterns = Annotated[
 ]
 
 
-def _known_keywords(attributes: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-    for keyword in attributes:
+def _number_pattern(keyword: str, pattern: str) -> str:
+    """As text, "3" would miss a scanner's 3.0, and "2,5" would quietly match nothing."""
+    if re.fullmatch(_NUMBER, pattern):
+        return f"={pattern}"
+    if pattern and not _COMPARISON.fullmatch(pattern) and not {"*", "?"} & set(pattern):
+        raise ValueError(f'{keyword} holds a number, and {pattern!r} is not one; write it as 2.5 or "<= 2.5"')
+    return pattern
+
+
+def _fit_for_keywords(attributes: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    for keyword, patterns in attributes.items():
         from pydicom.datadict import dictionary_VR, keyword_dict  # slow to import, so only for a rule that needs it
 
         if not keyword or keyword not in keyword_dict:
             raise ValueError(
                 f"{keyword} is no DICOM keyword; the nearest valid one is {nearest(keyword, keyword_dict)}"
             )
-        if _UNMATCHABLE_VRS.intersection(dictionary_VR(keyword).split()):
+        kinds = set(dictionary_VR(keyword).split())
+        if kinds & _UNMATCHABLE_VRS:
             raise ValueError(f"{keyword} holds neither text nor a number; match on another attribute")
+        if kinds & _NUMBER_VRS:
+            attributes[keyword] = tuple(_number_pattern(keyword, pattern) for pattern in patterns)
     return attributes
 
 
@@ -62,7 +75,11 @@ def _fits(value: str, pattern: str) -> bool:
             return False
         found, wanted = float(value), float(comparison[2])
         return ("=" if abs(found - wanted) < 1e-6 else "<" if found < wanted else ">") in comparison[1]
-    return fnmatchcase(value.casefold(), pattern.casefold().replace("[", "[[]"))  # only * and ? are special
+    return fnmatchcase(_folded(value), _folded(pattern).replace("[", "[[]"))  # only * and ? are special
+
+
+def _folded(text: str) -> str:
+    return text.casefold().replace("\N{NO-BREAK SPACE}", " ")  # which comes with text copied from a page
 
 
 def _any_fits(values: Sequence[str], patterns: Sequence[str]) -> bool:
@@ -73,7 +90,7 @@ class RuleConfig(Section):
     name: Name
     sender: Patterns | None = None
     called_ae_title: Annotated[tuple[AeTitle, ...], Field(min_length=1), BeforeValidator(_listed)] | None = None
-    attributes: Annotated[dict[str, Patterns], AfterValidator(_known_keywords)] = Field(default_factory=dict)
+    attributes: Annotated[dict[str, Patterns], AfterValidator(_fit_for_keywords)] = Field(default_factory=dict)
 
     template: Name | None = None
     thoracic_model: LocalPath | None = None
