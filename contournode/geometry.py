@@ -4,6 +4,7 @@ Points are DICOM patient coordinates in mm, ordered (x, y, z): towards the patie
 Indices follow array order, (slice, row, column), and a whole index is the centre of a voxel.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -188,6 +189,15 @@ Lattice = Grid | SliceStack
 
 def whole(shape: Shape) -> Box:
     return slice(0, shape[0]), slice(0, shape[1]), slice(0, shape[2])
+
+
+def widened(box: Sequence[slice], voxels: Sequence[int], shape: Sequence[int]) -> Box:
+    """The block with more voxels on both sides of each axis, as far as the shape reaches."""
+    z, y, x = (
+        slice(max(axis.start - more, 0), min(axis.stop + more, size))
+        for axis, more, size in zip(box, voxels, shape, strict=True)
+    )
+    return z, y, x
 
 
 def box_around(lattice: Lattice, points_mm: ArrayLike) -> Box:

@@ -14,8 +14,8 @@ from torch import Tensor
 from contournode.crf.gaussian import SeparableFilter, axis_matrices, near
 from contournode.crf.lattice import Lattice
 from contournode.crf.parameters import Kernels
-from contournode.crf.region import Region, box_start, flat_index, padded
-from contournode.geometry import Box, Triple
+from contournode.crf.region import Region, box_start, flat_index
+from contournode.geometry import Box, Triple, widened
 
 _HU_RANGE = (-1024.0, 3071.0)
 _REACH_WIDTHS = 2.0  # Sure voxels farther than this from every unsure one are not heard.
@@ -89,7 +89,7 @@ def _sample_sure_voxels(region: Region, spacing_mm: Triple, width_mm: float) -> 
     """The indices of sure voxels that the unsure ones can hear, and how many voxels each stands for."""
     reach_mm = _REACH_WIDTHS * width_mm
     shape, device = region.unsure.shape, region.unsure.device
-    box = padded(region.box, [math.ceil(reach_mm / step_mm) for step_mm in spacing_mm], shape)
+    box = widened(region.box, [math.ceil(reach_mm / step_mm) for step_mm in spacing_mm], shape)
     unsure = region.unsure[box]
     strides = [
         max(1, min(round(_SAMPLE_WIDTHS * width_mm / step_mm), size // 8))

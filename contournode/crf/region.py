@@ -11,7 +11,7 @@ from torch import Tensor
 
 from contournode.crf.gaussian import near
 from contournode.crf.parameters import Kernels
-from contournode.geometry import Box, Triple
+from contournode.geometry import Box, Triple, widened
 
 # Past this many logits a probability is within about 1% of 0 or 1, so holding it still hardly changes a message.
 _SURE_LOGITS = 4.5
@@ -21,14 +21,6 @@ _SPARE_LOGITS = 1.0
 _HAZE = 0.25
 # Bounds time and memory when a network is unsure almost everywhere.
 _MOST_UNSURE_VOXELS = 400_000
-
-
-def padded(box: Box, voxels: Sequence[int], shape: Sequence[int]) -> Box:
-    z, y, x = (
-        slice(max(axis.start - pad, 0), min(axis.stop + pad, size))
-        for axis, pad, size in zip(box, voxels, shape, strict=True)
-    )
-    return z, y, x
 
 
 def flat_index(indices: Tensor, shape: Sequence[int]) -> Tensor:
@@ -55,8 +47,7 @@ def _box_of(probability: Tensor, reach_voxels: Sequence[int]) -> Box | None:
             return None
         core = core or present
         spans.append(slice(max(present[0], core[0] - reach), min(present[-1], core[-1] + reach) + 1))
-    z, y, x = spans
-    return padded((z, y, x), (1, 1, 1), probability.shape)
+    return widened(spans, (1, 1, 1), probability.shape)
 
 
 def _within(probability: Tensor, logits: float) -> Tensor:

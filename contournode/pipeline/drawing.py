@@ -12,7 +12,7 @@ from contournode.geometry import SliceStack, box_around
 from contournode.pipeline.coronaries import Tube
 from contournode.pipeline.outcome import Flag
 from contournode.pipeline.region import Region
-from contournode.pipeline.tracing import cut_off_at, trace_field, without_overlaps
+from contournode.pipeline.tracing import cut_off_at, trace_field, trace_resampled, without_overlaps
 from contournode.structures import AORTA, Structure, structure_named
 
 _LEAST_ROOM_FOR_WARNINGS = 400
@@ -82,8 +82,7 @@ class Drawing:
     def _trace(self, shape: Region | Tube) -> tuple[Contour, ...]:
         if isinstance(shape, Tube):
             return trace_field(shape.field_on(self.stack), shape.box(self.stack), self.stack)
-        box = box_around(self.stack, shape.grid.corners_mm())
-        return trace_field(shape.field_on(self.stack, box), box, self.stack)
+        return trace_resampled(shape.as_volume(), box_around(self.stack, shape.grid.corners_mm()), self.stack)
 
     def add(self, structure: Structure, contours: Sequence[Contour], caveats: Caveats) -> None:
         name = structure.name

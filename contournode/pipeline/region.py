@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from contournode.geometry import Box, Floats, Grid, Lattice
+from contournode.geometry import Box, Floats, Grid, Lattice, widened
 from contournode.model.volume import Volume
 
 # Fields are clipped here, so that interpolation places a surface by its nearest voxels and not by far, sure ones.
@@ -42,8 +42,11 @@ class Region:
     def centre_mm(self) -> Floats:
         return np.asarray(self.points_mm.mean(axis=0))
 
+    def as_volume(self) -> Volume:
+        return Volume(torch.from_numpy(self.field)[None], self.grid)
+
     def field_on(self, lattice: Lattice, box: Box | None = None) -> NDArray[np.float32]:
-        return Volume(torch.from_numpy(self.field)[None], self.grid).on(lattice, box=box, outside=-SURE)[0].numpy()
+        return self.as_volume().on(lattice, box=box, outside=-SURE)[0].numpy()
 
     def hu(self, image: Volume) -> NDArray[np.float32]:
         """The image on this region's grid; NaN outside the scan."""
@@ -83,11 +86,7 @@ def box_of(mask: NDArray[np.bool_], *, margin: int = 2) -> Box | None:
     spans = [np.flatnonzero(present) for present in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
     if not len(spans[0]):
         return None
-    z, y, x = (
-        slice(max(int(span[0]) - margin, 0), min(int(span[-1]) + 1 + margin, size))
-        for span, size in zip(spans, mask.shape, strict=True)
-    )
-    return z, y, x
+    return widened([slice(int(span[0]), int(span[-1]) + 1) for span in spans], (margin,) * 3, mask.shape)
 
 
 def regions_from(logits: Volume, labels: Sequence[str]) -> dict[str, Region]:

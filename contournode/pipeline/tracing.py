@@ -18,7 +18,7 @@ from contournode.pipeline.cropping import past_the_circle_mm
 from contournode.pipeline.region import SURE
 
 _END_REACH_MM = 4  # networks tail off just short of a scan's end
-_SLICES_AT_ONCE = 32
+_VOXELS_AT_ONCE = 2**21  # tracing holds several copies, and a lung in thin, fine slices has 60 million
 _CLEARANCE_PIXELS = 0.04  # more than writing the coordinates rounds away
 
 
@@ -27,15 +27,23 @@ def trace_field(field: NDArray[np.float32], box: Box, stack: SliceStack) -> tupl
     return trace(0.5 + field / (2 * SURE), (box[0].start, box[1].start, box[2].start), stack)
 
 
+def trace_resampled(field: Volume, box: Box, stack: SliceStack) -> tuple[Contour, ...]:
+    """Trace a field that has voxels of its own on a block of the stack's."""
+    slices, rows, columns = box
+    slices_at_once = max(_VOXELS_AT_ONCE // ((rows.stop - rows.start) * (columns.stop - columns.start)), 1)
+    contours: list[Contour] = []
+    for first in range(slices.start, slices.stop, slices_at_once):
+        slab = slice(first, min(first + slices_at_once, slices.stop)), rows, columns
+        contours += trace_field(field.on(stack, box=slab, outside=-SURE)[0].numpy(), slab, stack)
+    return tuple(contours)
+
+
 def trace_coarsely(field: Volume, stack: SliceStack) -> tuple[Contour, ...]:
     """Trace a large, smooth structure on every slice at the field's own pixel size, which is quicker."""
     assert isinstance(field.lattice, SliceStack)
     rows, columns = np.rint(np.divide(field.lattice.pixel_spacing_mm, stack.pixel_spacing_mm)).astype(int).tolist()
     coarse = stack.binned(rows, columns)
-    contours: list[Contour] = []
-    for first in range(0, coarse.shape[0], _SLICES_AT_ONCE):
-        box = (slice(first, min(first + _SLICES_AT_ONCE, coarse.shape[0])), *whole(coarse.shape)[1:])
-        contours += trace_field(field.on(coarse, box=box, outside=-SURE)[0].numpy(), box, coarse)
+    contours = trace_resampled(field, whole(coarse.shape), coarse)
     scale = np.array([rows, columns])
     return tuple(replace(contour, points=contour.points * scale + (scale - 1) / 2) for contour in contours)
 
