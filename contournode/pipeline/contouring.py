@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from contournode.config import ContouringConfig
@@ -16,7 +15,7 @@ from contournode.dicom.roi import volume_ml
 from contournode.dicom.rtstruct_writer import write_rtstruct
 from contournode.dicom.scan import Scan
 from contournode.dicom.series import read_scan
-from contournode.errors import ConfigError
+from contournode.errors import ConfigError, UnsafeScanError
 from contournode.geometry import Floats, Grid, SliceStack
 from contournode.model.device import choose_device
 from contournode.model.folder import BUNDLED, Model, load_model
@@ -160,8 +159,12 @@ class Pipeline:
     ) -> tuple[Volume, dict[str, Doubt]]:
         with drawing.timed("networks"):
             logits = model.segment(image, region_mm)
-            if logits.values.is_cuda:
-                torch.cuda.synchronize()  # or the next stage would be booked the networks' time
+            # Where half precision has overflowed, no label wins, and an organ would only seem to end there.
+            if not logits.values.sum().isfinite():
+                raise UnsafeScanError(
+                    f"The model {model.version} gave values that are not numbers; "
+                    'set device = "cpu" if it ran on a GPU, or else train it again.'
+                )
         grid, manifest, backend = logits.lattice, model.manifest, self._config.crf
         assert isinstance(grid, Grid)
         with drawing.timed("flags"):

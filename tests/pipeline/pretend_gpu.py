@@ -1,7 +1,7 @@
 """A stand-in for a GPU, so that machines without one still notice a tensor on the wrong side.
 
 It computes on the processor. Like CUDA it refuses to mix its tensors with the host's, or to hand one to NumPy, and
-like mixed precision it rounds whatever enters or leaves a convolution to half precision.
+like mixed precision it convolves in half precision and interpolates in single, so that both types meet as they would.
 """
 
 import torch
@@ -34,11 +34,13 @@ class OnGpu(Tensor):
             operands = args[2:]  # indices may come from the host
         if any(type(operand) is Tensor and operand.ndim for operand in operands):
             raise RuntimeError(f"{function.__name__} mixes tensors on the GPU and on the host")
+        if function is nn.functional.interpolate:
+            args = (args[0].float(), *args[1:])
         if function not in _CONVOLUTIONS:
             return super().__torch_function__(function, types, args, kwargs)
         cls.convolutions += 1
         halved = [arg.half().float() if isinstance(arg, Tensor) else arg for arg in args]
-        return super().__torch_function__(function, types, halved, kwargs).half().float()
+        return super().__torch_function__(function, types, halved, kwargs).half()
 
 
 class PretendGpu(TorchFunctionMode):

@@ -1,13 +1,17 @@
 """The whole pipeline with the bundled weights, on a held-out patient without contrast."""
 
+import shutil
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from scipy import ndimage
 
 from contournode.config import ContouringConfig
 from contournode.dicom.phantom import write_phantom
-from contournode.dicom.roi import rasterise
+from contournode.dicom.roi import rasterise, volume_ml
 from contournode.dicom.rtstruct_reader import read_masks
 from contournode.dicom.series import files_in, read_scan
 from contournode.errors import ConfigError, NotOurScanError, UnsafeScanError
@@ -18,6 +22,7 @@ from contournode.model.volume import Volume
 from contournode.pipeline.contouring import Pipeline
 from contournode.structures import CARDIAC, CORONARIES, STRUCTURES, THORACIC, standard_name
 from tests.ct_files import make_stack, store_again, voxel_centres_mm
+from tests.evaluation.exports import dice
 from tests.needs import shared_data
 from tests.pipeline.pretend_gpu import GPU, OnGpu, PretendGpu
 
@@ -53,10 +58,6 @@ def masks_of(drawing):
     return {roi.structure.name: rasterise(roi.contours, drawing.stack) for roi in drawing.rois}
 
 
-def dice(first, second):
-    return 2 * np.count_nonzero(first & second) / (np.count_nonzero(first) + np.count_nonzero(second))
-
-
 def agreement(drawing, masks, stack, names=ORGANS):
     """Dice on `stack` between its masks and a drawing of the same patient on other voxels."""
     rois = {roi.structure.name: roi for roi in drawing.rois}
@@ -67,6 +68,12 @@ def agreement(drawing, masks, stack, names=ORGANS):
         box = (box[0], *(slice(4 * axis.start, 4 * axis.stop) for axis in box[1:]))
         scores[name] = dice(other.on(stack, box=box, outside=0)[0].numpy() > 0.5, masks[name][box])
     return scores
+
+
+def extent_mm(roi, stack):
+    """Across the slices, since a speck more or less moves an end by a whole slice."""
+    points_mm = stack.to_patient(np.vstack([contour.indices for contour in roi.contours]))[:, :2]
+    return np.array([points_mm.min(axis=0), points_mm.max(axis=0)])
 
 
 def some_slices(scan, chosen):
@@ -135,6 +142,19 @@ def test_other_voxels_give_nearly_the_same_organs(organs_only, scan, masks, tmp_
     )
     assert min(scores[name] for name in ORGANS[:3]) >= 0.95, scores
     assert min(scores.values()) >= 0.8, scores
+
+
+def test_a_1024_matrix_gives_the_same_structures(pipeline, scan, drawing):
+    coarse = scan.stack
+    origins_mm = coarse.to_patient([(index, -0.25, -0.25) for index in range(len(scan.hu))])
+    fine = SliceStack(origins_mm, coarse.row_step_mm / 2, coarse.column_step_mm / 2, 1024, 1024)
+    again = pipeline.contour_volume(scan.hu.repeat(2, axis=1).repeat(2, axis=2), fine)
+    for first, second in zip(drawing.rois, again.rois, strict=True):
+        name = first.structure.name
+        leeway_mm = 0.01 if name == "Body" else 0.5  # the body is traced on the same 2 mm pixels in both
+        assert volume_ml(second, fine) == pytest.approx(volume_ml(first, coarse), rel=0.05), name
+        assert extent_mm(second, fine) == pytest.approx(extent_mm(first, coarse), abs=leeway_mm), name
+    assert again.notes == drawing.notes
 
 
 def test_metal_and_extended_hu_leave_the_organs_in_place(organs_only, scan, masks):
@@ -222,6 +242,23 @@ def test_the_drawn_phantom_is_contoured_into_a_file(pipeline, tmp_path):
     assert 1500 < outcome.volumes_ml["Lung_L"] < outcome.volumes_ml["Lung_R"] < 3000
 
 
+def test_an_answer_that_is_not_a_number_fails_the_job(tmp_path):
+    folder = shutil.copytree(BUNDLED / "thoracic", tmp_path / "model")
+    weights = load_file(BUNDLED / "thoracic" / "refine.safetensors")
+    weights["unet.heads.0.bias"][3] = torch.nan
+    save_file(weights, folder / "refine.safetensors")
+    files = write_phantom(tmp_path / "ct", shape=(52, 100, 100))
+    with pytest.raises(UnsafeScanError, match="not numbers"):
+        Pipeline(ContouringConfig(thoracic_model=folder, cardiac_substructures=False)).run(files, tmp_path / "rs.dcm")
+
+
+def test_a_fault_in_the_bodys_thread_fails_the_job(organs_only, tmp_path, monkeypatch):
+    monkeypatch.setattr("contournode.pipeline.contouring.body_field", Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
+        organs_only.run(write_phantom(tmp_path / "ct", shape=(52, 100, 100)), tmp_path / "rs.dcm")
+    assert not (tmp_path / "rs.dcm").exists()
+
+
 def assert_same_contours(drawing, masks):
     drawn = masks_of(drawing)
     for name, mask in masks.items():
@@ -240,7 +277,6 @@ def test_cuda_gives_the_cpus_contours(scan, masks):
 @pytest.mark.filterwarnings("ignore:.*CUDA is not available")
 def test_a_pretend_gpu_in_half_precision_gives_the_cpus_contours(scan, masks, monkeypatch):
     monkeypatch.setattr("contournode.pipeline.contouring.choose_device", lambda _: GPU)
-    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
     with PretendGpu():
         drawing = Pipeline(ContouringConfig()).contour(scan)
         with pytest.raises(RuntimeError, match="mixes tensors"):
