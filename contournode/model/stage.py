@@ -31,6 +31,12 @@ class Architecture(Section):
     levels: tuple[Level, ...] = Field(min_length=2)
     normalisation: Literal["batch", "instance"] = "batch"  # a batch of one needs "instance"
 
+    @model_validator(mode="after")
+    def _answers_every_voxel(self) -> Self:
+        if self.levels[0].stride != (1, 1, 1):
+            raise ValueError("the first of the levels needs stride = [1, 1, 1]")
+        return self
+
     @property
     def total_stride(self) -> Shape:
         z, y, x = (prod(level.stride[axis] for level in self.levels) for axis in range(3))

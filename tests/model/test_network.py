@@ -45,15 +45,21 @@ def test_folding_normalisation_changes_nothing(normalisation):
 
 @pytest.mark.parametrize("normalisation", ["batch", "instance"])
 @pytest.mark.parametrize(("kernel", "stride"), [((1, 3, 3), (1, 2, 2)), ((3, 3, 3), (1, 2, 2)), ((3, 3, 3), (2, 2, 2))])
-@pytest.mark.parametrize("voxels", [1, 1500])
-def test_slabs_give_the_answer_of_one_pass(monkeypatch, normalisation, kernel, stride, voxels):
-    levels = [LEVELS[0] | {"kernel": kernel}, LEVELS[1] | {"stride": stride}, LEVELS[2]]
+@pytest.mark.parametrize(("depth", "voxels"), [(2, 1), (3, 1), (3, 1500)])
+def test_slabs_give_the_answer_of_one_pass(monkeypatch, normalisation, kernel, stride, depth, voxels):
+    levels = [LEVELS[0] | {"kernel": kernel}, LEVELS[1] | {"stride": stride}, LEVELS[2]][:depth]
     network = make_network(architecture={"levels": levels, "normalisation": normalisation})
     images = torch.cat([HU, -HU])
+    network.unet.training = True  # the one pass of training, with the layers still as they are in service
     whole = network(images, None)
     network.unet.fold_normalisation()
     monkeypatch.setattr(unet, "_VOXELS_AT_ONCE", voxels)
     assert torch.allclose(network(images, None), whole, atol=1e-5)
+
+
+def test_a_network_that_would_answer_at_half_the_resolution_is_refused():
+    with pytest.raises(ValueError, match="first of the levels needs stride"):
+        make_network(architecture={"levels": [{"filters": 2}, {"filters": 3}]})
 
 
 def test_every_weight_gets_a_gradient_including_the_deep_heads():
