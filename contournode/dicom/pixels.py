@@ -30,7 +30,6 @@ _PLUGINS = {
     uid.JPEG2000Lossless: "pylibjpeg",
     uid.JPEG2000: "pylibjpeg",
 }
-TRANSFER_SYNTAXES = tuple(_PLUGINS)
 
 
 def decode_hu(image: Dataset, frames: Sequence[Frame]) -> Iterator[NDArray[np.int16]]:

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from contournode.geometry import Box, Floats, Lattice, SliceStack, map_axes, map_indices, whole
 
-PLANNING_PIXEL_MM = 1.0
-PLANNING_SLICE_MM = 3.05
+_PLANNING_PIXEL_MM = 1.0
+_PLANNING_SLICE_MM = 3.05
 _SLICES_AT_ONCE = 8
 _VALUES_AT_ONCE = 2**20  # few enough to stay in the processor's cache
 
@@ -98,7 +98,7 @@ class _Taps:
 
 def planning_volume(hu: NDArray[np.int16], stack: SliceStack) -> Volume:
     """Average fine pixels and thin slices to about 1 x 1 x 3 mm, so that their noise is a planning CT's."""
-    rows, columns = (max(1, round(PLANNING_PIXEL_MM / spacing)) for spacing in stack.pixel_spacing_mm)
+    rows, columns = (max(1, round(_PLANNING_PIXEL_MM / spacing)) for spacing in stack.pixel_spacing_mm)
     groups = _slice_groups(stack)
     values = torch.from_numpy(np.ascontiguousarray(hu))
     if rows == columns == 1 and len(groups) == len(hu):
@@ -114,7 +114,7 @@ def _slice_groups(stack: SliceStack) -> list[slice]:
     groups: list[slice] = []
     thicknesses_mm = stack.thicknesses_mm
     for index in range(len(thicknesses_mm)):
-        if groups and thicknesses_mm[groups[-1].start : index + 1].sum() <= PLANNING_SLICE_MM:
+        if groups and thicknesses_mm[groups[-1].start : index + 1].sum() <= _PLANNING_SLICE_MM:
             groups[-1] = slice(groups[-1].start, index + 1)
         else:
             groups.append(slice(index, index + 1))

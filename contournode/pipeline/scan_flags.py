@@ -15,13 +15,13 @@ from contournode.pipeline.locate import AERATED_HU, LUNGS
 from contournode.pipeline.outcome import Flag
 from contournode.pipeline.region import Region
 
-THICKEST_SLICE_MM = 4.0
-METAL_HU = 2800  # above any bone, and below the 3071 at which a 12-bit scan saturates
-LEAST_METAL_ML = 0.2  # a few clips or seeds hold less
-MOST_NOISE_HU = 45
-LEFT_SHARE_OF_AIR = (0.32, 0.62)
-MOST_LUNG_DIFFERENCE_HU = 130
-LEAST_CUT_SKIN_MM = 40
+_THICKEST_SLICE_MM = 4.0
+_METAL_HU = 2800  # above any bone, and below the 3071 at which a 12-bit scan saturates
+_LEAST_METAL_ML = 0.2  # a few clips or seeds hold less
+_MOST_NOISE_HU = 45
+_LEFT_SHARE_OF_AIR = (0.32, 0.62)
+_MOST_LUNG_DIFFERENCE_HU = 130
+_LEAST_CUT_SKIN_MM = 40
 _EDGE_MM = 3.0  # the body is traced on 2 mm pixels
 _SAMPLES = 5000
 
@@ -44,7 +44,7 @@ def flag_scan(
 
 def _thick_slices(stack: SliceStack, chest: range) -> Iterator[Flag]:
     pitches_mm = np.diff(stack.positions_mm)[chest.start : chest.stop - 1]
-    thick = np.flatnonzero(pitches_mm > THICKEST_SLICE_MM + 0.01)
+    thick = np.flatnonzero(pitches_mm > _THICKEST_SLICE_MM + 0.01)
     if len(thick):
         finding = f"The slices are up to {pitches_mm.max():.3g} mm apart, and the models do best at 3 mm or less"
         where = chest.start + np.union1d(thick, thick + 1)
@@ -55,14 +55,14 @@ def _metal(image: Volume, stack: SliceStack, outline: Sequence[Contour]) -> Iter
     hu, lattice = image.values[0], image.lattice
     assert isinstance(lattice, SliceStack)
     slice_ml = np.zeros(stack.shape[0])
-    for plane in (hu.flatten(1).amax(1) >= METAL_HU).nonzero().flatten().tolist():
-        pixels = (hu[plane] >= METAL_HU).nonzero().cpu().numpy()
+    for plane in (hu.flatten(1).amax(1) >= _METAL_HU).nonzero().flatten().tolist():
+        pixels = (hu[plane] >= _METAL_HU).nonzero().cpu().numpy()
         indices = stack.to_index(lattice.to_patient(np.insert(pixels, 0, plane, axis=1)))
         index = round(indices[0, 0])
         skins = [shapely.Polygon(contour.points) for contour in outline if contour.slice_index == index]
         inside = sum(np.count_nonzero(shapely.contains_xy(skin, indices[:, 1:])) for skin in skins)
         slice_ml[index] += inside * np.prod(lattice.pixel_spacing_mm) * lattice.thicknesses_mm[plane] / 1000
-    if slice_ml.sum() >= LEAST_METAL_ML:
+    if slice_ml.sum() >= _LEAST_METAL_ML:
         finding = f"The chest holds {slice_ml.sum():.1f} ml of metal or dense contrast, which streaks the image"
         found = np.flatnonzero(slice_ml >= slice_ml.max() / 10)
         # Thin slices were averaged in groups, and each group's metal was booked to one of them.
@@ -71,7 +71,7 @@ def _metal(image: Volume, stack: SliceStack, outline: Sequence[Contour]) -> Iter
         yield flag_slices(None, "metal", finding, stack, where)
 
 
-def noise_hu(image: Volume, heart: Region) -> float:
+def _noise_hu(image: Volume, heart: Region) -> float:
     """The standard deviation in the heart, from the differences between pixels that are too far apart to share it."""
     indices = _sample(image, heart)
     steps = _values(image, indices) - _values(image, indices + np.array([0, 0, 2]))
@@ -79,11 +79,11 @@ def noise_hu(image: Volume, heart: Region) -> float:
 
 
 def _noise(image: Volume, stack: SliceStack, organs: Mapping[str, Region]) -> Iterator[Flag]:
-    if "Heart" in organs and (noise := noise_hu(image, organs["Heart"])) > MOST_NOISE_HU:
+    if "Heart" in organs and (noise := _noise_hu(image, organs["Heart"])) > _MOST_NOISE_HU:
         yield flag_slices(None, "noise", f"The image is unusually noisy, at {noise:.0f} HU in the heart", stack)
 
 
-def aeration(image: Volume, lung: Region | None) -> tuple[float, float]:
+def _aeration(image: Volume, lung: Region | None) -> tuple[float, float]:
     """The lung's aerated volume in ml, and its median HU."""
     if lung is None:
         return 0.0, np.nan
@@ -92,14 +92,14 @@ def aeration(image: Volume, lung: Region | None) -> tuple[float, float]:
 
 
 def _collapsed_lung(image: Volume, stack: SliceStack, organs: Mapping[str, Region]) -> Iterator[Flag]:
-    (left_ml, left_hu), (right_ml, right_hu) = (aeration(image, organs.get(name)) for name in LUNGS)
+    (left_ml, left_hu), (right_ml, right_hu) = (_aeration(image, organs.get(name)) for name in LUNGS)
     if not left_ml + right_ml:
         return
     left_share = left_ml / (left_ml + right_ml)
-    if not LEFT_SHARE_OF_AIR[0] <= left_share <= LEFT_SHARE_OF_AIR[1]:
+    if not _LEFT_SHARE_OF_AIR[0] <= left_share <= _LEFT_SHARE_OF_AIR[1]:
         side, share = ("left", left_share) if left_share < 0.5 else ("right", 1 - left_share)
         finding = f"The {side} lung has only {share:.0%} of the aerated volume, as after collapse, effusion or surgery"
-    elif abs(left_hu - right_hu) > MOST_LUNG_DIFFERENCE_HU:
+    elif abs(left_hu - right_hu) > _MOST_LUNG_DIFFERENCE_HU:
         finding = f"The lungs differ in density by {abs(left_hu - right_hu):.0f} HU, as with collapse or a pneumothorax"
     else:
         return
@@ -129,7 +129,7 @@ def _cut_body(stack: SliceStack, outline: Sequence[Contour]) -> Iterator[Flag]:
         is_round &= past_circle_mm.max() < _EDGE_MM
         at_circle_mm[contour.slice_index] += lengths_mm[past_circle_mm > -_EDGE_MM].sum()
         at_edge_mm[contour.slice_index] += lengths_mm[(half_mm - np.abs(middles_mm)).min(axis=1) < _EDGE_MM].sum()
-    cut = np.flatnonzero(np.maximum(at_edge_mm, at_circle_mm * is_round) >= LEAST_CUT_SKIN_MM)
+    cut = np.flatnonzero(np.maximum(at_edge_mm, at_circle_mm * is_round) >= _LEAST_CUT_SKIN_MM)
     if len(cut):
         finding = "The field of view cuts through the patient, so the body's outline is not the skin there"
         yield flag_slices(None, "field_of_view", finding, stack, cut)

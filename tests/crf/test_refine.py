@@ -112,6 +112,15 @@ def test_heavy_kernels_overturn_a_sure_island():
     assert torch.equal(refine_heart(heart, torch.zeros_like(heart), kernels(5, 5, 5, 5)) > 0, half_space(1.0) > 0)
 
 
+@pytest.mark.parametrize("k", [kernels(), kernels(5, 3, 5, 3)], ids=["light", "heavy"])
+def test_a_far_haze_is_left_alone_and_the_labels_are_still_pydensecrfs(k):
+    heart = torch.where(torch.arange(48) < 12, 6.0, -1.15).expand(8, 10, 48).clone()
+    hu = torch.zeros_like(heart)
+    refined = refine_heart(heart, hu, k)
+    assert torch.equal(refined[..., 24:], heart[..., 24:])
+    assert torch.equal(refined > 0, refine_heart(heart, hu, k, backend="pydensecrf") > 0)
+
+
 def test_a_boundary_moves_to_the_edge_in_the_ct():
     heart = (0.7 * (13.5 - torch.arange(24))).expand(12, 16, 24)
     refined = refine_heart(heart, half_space(200.0), kernels(0, 3, 3))

@@ -5,14 +5,13 @@ import pytest
 from pydicom import dcmread, uid
 from pydicom.encaps import encapsulate, generate_frames
 
-from contournode.dicom.pixels import TRANSFER_SYNTAXES
 from contournode.dicom.series import read_scan
 from contournode.errors import UnsafeScanError
+from contournode.service.negotiation import LOSSLESS_SYNTAXES
 from tests.ct_files import make_images, make_stack, noise_hu, save_images, write_series
 
 STACK = make_stack((0, 3), rows=40, columns=48)
 HU = noise_hu(STACK)
-LOSSLESS = [syntax for syntax in TRANSFER_SYNTAXES if syntax not in (uid.JPEG2000, uid.JPEGLSNearLossless)]
 JPEGS = [uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless]
 
 
@@ -31,7 +30,7 @@ def read_hu(folder, images, **options):
     return read_scan(save_images(folder, images, **options)).hu
 
 
-@pytest.mark.parametrize("syntax", LOSSLESS, ids=by_name)
+@pytest.mark.parametrize("syntax", LOSSLESS_SYNTAXES, ids=by_name)
 @pytest.mark.parametrize(("dtype", "intercept", "bits"), [("<u2", -1024, 12), ("<i2", 0, 16), ("<i2", 0, 12)])
 def test_every_lossless_syntax_gives_the_same_hu(tmp_path, syntax, dtype, intercept, bits):
     images = storing((HU - intercept).astype(dtype), RescaleIntercept=intercept, BitsStored=bits, HighBit=bits - 1)

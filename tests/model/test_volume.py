@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from contournode.geometry import Grid, grid_within, map_axes, whole
+from contournode.geometry import Grid, grid_within, map_axes, map_indices, whole
+from contournode.model import volume
 from contournode.model.volume import Volume, planning_volume
 from tests.ct_files import ORIENTATIONS, make_stack, voxel_centres_mm
 
@@ -33,6 +34,25 @@ def test_a_block_of_the_scan_gets_the_grids_values(orientation):
     assert np.allclose(source.on(stack, box=box, outside=np.nan)[0], ramp(stack)[box], atol=0.01)
 
 
+@pytest.mark.parametrize("orientation", ["HFS", "FFP", "FFDL"])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int16, torch.float32])
+def test_slabs_of_any_type_get_the_values_of_the_slow_way(monkeypatch, orientation, dtype):
+    monkeypatch.setattr(volume, "_VALUES_AT_ONCE", 1)
+    stack = make_stack(UNEVEN_Z_MM, orientation=orientation, rows=9, columns=6, spacing_mm=(0.8, 1.3))
+    source = Volume(torch.tensor(np.random.default_rng(0).integers(-1, 2, (3, *stack.shape)) * 30000).to(dtype), stack)
+    wider = Grid.centred((0.33, 0.21, 0.1), (1.7, 1.1, 0.7), (29, 11, 17))
+    expected = source.at(torch.tensor(map_indices(wider, whole(wider.shape), stack)).float(), outside=-7)
+    assert torch.allclose(source.on(wider, outside=-7), expected, atol=1e-5 * float(source.values.max()))
+
+
+def test_the_same_voxels_are_a_copy_and_far_ones_are_outside():
+    source = ramp_volume(GRID)
+    same = source.on(GRID, outside=np.nan)
+    assert torch.equal(same, source.values)
+    assert not np.shares_memory(same.numpy(), source.values.numpy())
+    assert source.on(Grid((900, 0, 0), (1, 1, 1), (2, 1, 3)), outside=-9).flatten().tolist() == [-9] * 6
+
+
 @pytest.mark.parametrize(("orientation", "separable"), [("FFDL", True), ("tilted", False)])
 def test_only_oblique_scans_take_the_slow_way(orientation, separable):
     assert (map_axes(GRID, whole(GRID.shape), make_stack(orientation=orientation)) is not None) == separable
@@ -53,6 +73,6 @@ def test_a_grid_at_the_scans_pitch_lies_on_its_slices():
 
 def test_fine_voxels_are_averaged_without_moving_anything():
     stack = make_stack([*np.arange(0, 12, 0.5), 12, 17, 22], rows=33, columns=32, spacing_mm=(0.5, 0.33))
-    volume = planning_volume(np.rint(20 * ramp(stack)).astype(np.int16), stack)
-    assert volume.lattice.shape == (7, 16, 10)
-    assert np.allclose(volume.values[0], 20 * ramp(volume.lattice), atol=1)
+    planning = planning_volume(np.rint(20 * ramp(stack)).astype(np.int16), stack)
+    assert planning.lattice.shape == (7, 16, 10)
+    assert np.allclose(planning.values[0], 20 * ramp(planning.lattice), atol=1)

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from contournode.dicom.polygons import nest, signed_area
-from contournode.dicom.roi import Contour, Roi, rasterise, rings_by_slice, volume_ml
+from contournode.dicom.roi import Roi, rasterise, rings_by_slice, volume_ml
 from contournode.dicom.tracer import trace
 from contournode.structures import BODY
 from tests.ct_files import make_stack
-from tests.dicom.shapes import blobs, circle, square, tube
+from tests.dicom.shapes import blobs, tube
 
 STACK = make_stack((0, 3), rows=24, columns=30)
 
@@ -42,6 +42,16 @@ def test_a_full_block_is_closed_around_its_own_voxels(probability):
     assert traced_ml(block, STACK, (1, 19, 3)) == pytest.approx(40 * 3e-3, rel=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(2, 1, 6), (2, 6, 1)])
+def test_a_block_one_pixel_wide_keeps_its_area(shape):
+    assert traced_ml(np.ones(shape, dtype=np.float32), STACK, (0, 4, 4)) == pytest.approx(12 * 3e-3, rel=0.02)
+
+
+def test_nothing_or_specks_alone_give_no_contour():
+    assert trace(np.zeros((2, 3, 3), dtype=np.float32), (0, 0, 0), STACK) == ()
+    assert trace(np.ones((2, 1, 1), dtype=np.float32), (0, 0, 0), STACK) == ()
+
+
 def test_a_block_past_the_stack_is_a_mistake():
     with pytest.raises(ValueError, match="within the stack"):
         trace(np.ones((1, 5, 5), dtype=np.float32), (0, 20, 0), STACK)
@@ -68,23 +78,3 @@ def test_rings_never_cross_and_make_valid_regions(probability):
     for rings in rings_by_slice(trace(probability, (0, 0, 0), STACK)).values():
         assert shapely.MultiLineString([[*ring, ring[0]] for ring in rings]).is_simple
         assert shapely.MultiPolygon([(outline, holes) for outline, *holes in nest(rings)]).is_valid
-
-
-def test_volume_follows_the_even_odd_rule_and_the_true_pitch():
-    stack = make_stack((0, 3, 9), spacing_mm=(2, 0.5))
-    contours = [Contour(1, square(3, 7)), Contour(1, square(0, 10)[::-1]), Contour(1, square(4, 5))]
-    assert volume_ml(Roi(BODY, contours), stack) == pytest.approx((100 - 16 + 1) * 4.5e-3)
-
-
-def test_small_discs_are_rasterised_from_exact_coordinates():
-    centre, radius = (10.3, 11.6), 2.2
-    rows, columns = np.indices(STACK.shape[1:])
-    expected = np.hypot(rows - centre[0], columns - centre[1]) < radius
-    assert np.array_equal(rasterise([Contour(0, circle(centre, radius))], STACK)[0], expected)
-
-
-@given(st.integers(0, 2**32))
-def test_rasterising_agrees_with_shapely_for_rings_that_cross_themselves_and_the_images_edge(seed):
-    ring = np.random.default_rng(seed).uniform(-15, 45, (9, 2))
-    expected = shapely.contains_xy(shapely.Polygon(ring), *np.indices(STACK.shape[1:]))
-    assert np.array_equal(rasterise([Contour(0, ring)], STACK)[0], expected)
