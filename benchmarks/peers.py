@@ -9,16 +9,19 @@ import numpy as np
 from rt_utils import RTStructBuilder
 
 from benchmarks import crf
-from contournode.crf.parameters import CrfGroup, CrfParameters
+from contournode.crf.reference import pydensecrf_messages
 from contournode.dicom.rtstruct_reader import read_masks
 from contournode.dicom.series import files_in, read_scan
 
 
 def pydensecrf_seconds() -> float:
-    """64 x 128 x 128 voxels, 13 labels and 10 steps."""
+    """64 x 128 x 128 voxels, 13 labels and 10 steps. Our own work before and after it is not counted."""
     heart = crf.PHANTOMS["heart"]
-    group = CrfGroup(structures=tuple(map(str, range(12))), kernels=crf.KERNELS["medium"])
-    return crf.run(*crf.draw(heart), heart.spacing_mm, CrfParameters(steps=10, groups=(group,)), "pydensecrf")[1]
+    logits, hu = crf.draw(heart)
+    unary = logits.log_softmax(0).flatten(1)
+    started = time.perf_counter()
+    pydensecrf_messages(unary, hu, heart.spacing_mm, crf.KERNELS["medium"], steps=10)
+    return time.perf_counter() - started
 
 
 def rt_utils_seconds(ct: Path, rtstruct: Path) -> float:

@@ -47,7 +47,8 @@ def write_resliced(files: list[Path], folder: Path, slices: int, length_mm: floa
 
 def cold_run(ct: Path, output: Path) -> tuple[float, float]:
     """The seconds and the peak memory in GB of the whole command."""
-    command = [str(Path(sys.executable).with_name("contournode")), "contour", str(ct), "-o", str(output)]
+    program = Path(sys.executable).with_name("contournode")
+    command = [str(part) for part in (program, "contour", ct, "-o", output, "--config", os.devnull)]
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
@@ -56,11 +57,17 @@ def cold_run(ct: Path, output: Path) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss / 2**20
 
 
+def report_cold(title: str, ct: Path, output: Path) -> None:
+    seconds, peak_gb = cold_run(ct, output)
+    structures = len(dcmread(output).StructureSetROISequence)
+    print(f"cold, {title}: {structures} structures in {seconds:.2f} s, peak {peak_gb:.2f} GB")
+
+
 def spread(seconds: list[float]) -> str:
     return f"{median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
-def report_warm_and_peers(ct: Path, output: Path, cold_seconds: float) -> None:
+def report_in_turns(ct: Path, output: Path) -> None:
     # Imported late, since a child's peak memory starts from its parent's.
     import torch
 
@@ -72,6 +79,7 @@ def report_warm_and_peers(ct: Path, output: Path, cold_seconds: float) -> None:
     structures = len(pipeline.run(files_in(ct), output).volumes_ml)
     seconds: dict[str, list[float]] = defaultdict(list)
     for _ in range(_ROUNDS):  # in turns, so that all meet the same machine
+        seconds["cold"].append(cold_run(ct, output)[0])
         started = time.perf_counter()
         outcome = pipeline.run(files_in(ct), output)
         seconds["warm"].append(time.perf_counter() - started)
@@ -87,7 +95,7 @@ def report_warm_and_peers(ct: Path, output: Path, cold_seconds: float) -> None:
         print(f"{torch.cuda.get_device_name()}: peak {torch.cuda.max_memory_reserved() / 2**30:.2f} GB")
     middle = {name: median(times) for name, times in seconds.items()}
     peers = middle["pydensecrf"] + middle["rt-utils"]
-    print(f"of the peers' {peers:.2f} s, cold takes {cold_seconds / peers:.0%} and warm {middle['warm'] / peers:.0%}")
+    print(f"of the peers' {peers:.2f} s, cold takes {middle['cold'] / peers:.0%} and warm {middle['warm'] / peers:.0%}")
     print(
         f"polygons and RTSTRUCT: {middle['rt-utils'] / middle['polygons and RTSTRUCT']:.1f} times as fast as rt-utils"
     )
@@ -102,11 +110,9 @@ def main() -> None:
         write_uncompressed(files, ct)
         for kind, length_mm in (("thin", None), ("long", _LONG_SCAN_MM)):
             write_resliced(files_in(ct), Path(name) / kind, _MANY_SLICES, length_mm)
-            seconds, peak_gb = cold_run(Path(name) / kind, output)
-            print(f"cold, {_MANY_SLICES} slices, {kind}: {seconds:.2f} s, peak {peak_gb:.2f} GB")
-        times, peaks_gb = zip(*(cold_run(ct, output) for _ in range(_ROUNDS)), strict=True)
-        print(f"cold, {len(files)} slices: {spread(list(times))}, peak {max(peaks_gb):.2f} GB")
-        report_warm_and_peers(ct, output, median(times))
+            report_cold(f"{_MANY_SLICES} slices, {kind}", Path(name) / kind, output)
+        report_cold(f"{len(files)} slices", ct, output)
+        report_in_turns(ct, output)
 
 
 if __name__ == "__main__":
