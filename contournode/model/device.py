@@ -15,6 +15,7 @@ def choose_device(wanted: str) -> torch.device:
     if wanted == "cpu":
         return torch.device("cpu")
     if torch.cuda.is_available():
+        torch.backends.cudnn.allow_tf32 = False  # or single precision would be rounded as coarsely as half
         return torch.device("cuda")
     if wanted == "cuda":
         raise ConfigError('The device is "cuda" but torch finds no GPU; install its CUDA build, or use "auto".')

@@ -16,6 +16,7 @@ from contournode.model.card import write_card
 from contournode.model.manifest import Manifest
 from contournode.model.network import Network
 from contournode.model.volume import Volume
+from contournode.structures import can_fit_coronaries
 
 BUNDLED = Path(__file__).parent / "bundled"
 MANIFEST = "manifest.json"
@@ -113,5 +114,7 @@ def _load_networks(folder: Path, manifest: Manifest, device: torch.device) -> tu
         except (SafetensorError, RuntimeError) as error:
             raise ConfigError(f"{folder / name} is damaged or not the manifest's network; restore it.") from error
         network.unet.fold_normalisation()
+        # A coronary is the cheapest of many close paths, and half precision's rounding can choose another.
+        network.half_precision = not can_fit_coronaries(manifest.labels)
         networks.append(network.eval().to(device))
     return tuple(networks)

@@ -16,6 +16,7 @@ class Network(nn.Module):
     def __init__(self, stage: Stage, labels: int, *, has_prior: bool) -> None:
         super().__init__()
         self.stage = stage
+        self.half_precision = True  # when it predicts on a GPU
         self.unet: UNet | Vgg16UNet
         if isinstance(stage.architecture, Vgg16Architecture):
             self.unet = Vgg16UNet(stage.architecture, labels + 1)
@@ -59,7 +60,7 @@ class Network(nn.Module):
         prior = None
         if previous_logits is not None:
             prior = functional.pad(as_prior(previous_logits).on(grid, outside=0), padding)[None]
-        with torch.autocast("cuda", enabled=hu.is_cuda):
+        with torch.autocast("cuda", enabled=hu.is_cuda and self.half_precision):
             logits = self(hu, prior)[0]
         return Volume(logits[:, : grid.shape[0], : grid.shape[1], : grid.shape[2]].float().contiguous(), grid)
 

@@ -1,8 +1,10 @@
 """A stand-in for a GPU, so that machines without one still notice a tensor on the wrong side.
 
 It computes on the processor. Like CUDA it refuses to mix its tensors with the host's, or to hand one to NumPy, and
-like mixed precision it convolves in half precision and interpolates in single, so that both types meet as they would.
+under its autocast it convolves in half precision and interpolates in single, so that both types meet as they would.
 """
+
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +17,8 @@ _CONVOLUTIONS = (torch.conv3d, torch.conv_transpose3d)
 
 class OnGpu(Tensor):
     is_cuda, is_cpu = True, False
-    convolutions = 0
+    is_autocasting = False
+    halved_convolutions = 0
 
     def cpu(self):
         return self.as_subclass(Tensor).clone()
@@ -36,11 +39,18 @@ class OnGpu(Tensor):
             raise RuntimeError(f"{function.__name__} mixes tensors on the GPU and on the host")
         if function is nn.functional.interpolate:
             args = (args[0].float(), *args[1:])
-        if function not in _CONVOLUTIONS:
+        if function not in _CONVOLUTIONS or not cls.is_autocasting:
             return super().__torch_function__(function, types, args, kwargs)
-        cls.convolutions += 1
+        cls.halved_convolutions += 1
         halved = [arg.half().float() if isinstance(arg, Tensor) else arg for arg in args]
         return super().__torch_function__(function, types, halved, kwargs).half()
+
+
+@contextmanager
+def autocast(_device_type, enabled):
+    before, OnGpu.is_autocasting = OnGpu.is_autocasting, enabled
+    yield
+    OnGpu.is_autocasting = before
 
 
 class PretendGpu(TorchFunctionMode):

@@ -24,7 +24,7 @@ from contournode.structures import CARDIAC, CORONARIES, STRUCTURES, THORACIC, st
 from tests.ct_files import make_stack, store_again, voxel_centres_mm
 from tests.evaluation.exports import dice
 from tests.needs import shared_data
-from tests.pipeline.pretend_gpu import GPU, OnGpu, PretendGpu
+from tests.pipeline.pretend_gpu import GPU, OnGpu, PretendGpu, autocast
 
 ORGANS = [structure.name for structure in THORACIC]
 
@@ -274,12 +274,12 @@ def test_cuda_gives_the_cpus_contours(scan, masks):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the real GPU is tested")
-@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
-def test_a_pretend_gpu_in_half_precision_gives_the_cpus_contours(scan, masks, monkeypatch):
+def test_a_pretend_gpu_in_mixed_precision_gives_the_cpus_contours(scan, masks, monkeypatch):
     monkeypatch.setattr("contournode.pipeline.contouring.choose_device", lambda _: GPU)
+    monkeypatch.setattr(torch, "autocast", autocast)
     with PretendGpu():
         drawing = Pipeline(ContouringConfig()).contour(scan)
         with pytest.raises(RuntimeError, match="mixes tensors"):
             torch.ones(2, device=GPU) + torch.ones(2)
-    assert OnGpu.convolutions
+    assert OnGpu.halved_convolutions
     assert_same_contours(drawing, masks)
