@@ -30,7 +30,7 @@ from contournode.pipeline.organs import tidy_organs
 from contournode.pipeline.outcome import Outcome
 from contournode.pipeline.region import Region, regions_from
 from contournode.pipeline.scan_flags import flag_scan
-from contournode.pipeline.structure_flags import flag_organs, flag_substructures
+from contournode.pipeline.structure_flags import flag_organs, flag_spread_heart, flag_substructures
 from contournode.pipeline.substructures import find_substructures, heart_crop_mm
 from contournode.pipeline.templating import apply_template
 from contournode.pipeline.tracing import trace_coarsely
@@ -153,6 +153,7 @@ class Pipeline:
             drawing.draw(manifest.labels, shapes, found.faults, roi_note=manifest.card.roi_note, disjoint=True)
         with drawing.timed("flags"):
             drawing.flag(flag_substructures(shapes, heart, doubts, drawing))
+            drawing.flag(flag_spread_heart(shapes, heart, drawing.stack))
 
     def _segment(
         self, model: Model, image: Volume, region_mm: Floats, drawing: Drawing

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from contournode.geometry import Floats
+from contournode.geometry import Floats, Grid, SliceStack
 from contournode.pipeline.coronaries import RADIUS_MM, Tube
 from contournode.pipeline.doubt import Doubt
 from contournode.pipeline.drawing import Drawing
@@ -17,12 +17,14 @@ from contournode.pipeline.locate import LUNGS
 from contournode.pipeline.outcome import Flag
 from contournode.pipeline.region import TOUCHING, Region
 from contournode.pipeline.usual import ORGANS, SUBSTRUCTURES, Usual
-from contournode.structures import OPEN_ENDED
+from contournode.structures import CHAMBERS, OPEN_ENDED
 
 _DIRECTIONS = (("right", "left"), ("front", "back"), ("feet", "head"))
 _LEAST_PIECE_SHARE = 0.01
 _MOST_JUMP_MM = 7.0  # sideways between planes, beyond a slope of 45 degrees
 _MOST_SHORTFALL_MM = 30
+_THICKEST_FAT_MM = 20
+_MOST_SPREAD_ML = 5
 
 Finding = tuple[str, str, ArrayLike]  # the kind, the words, and the heights to check
 
@@ -83,6 +85,19 @@ def flag_substructures(
     for name, subject in _subjects(shapes, SUBSTRUCTURES, doubts, drawing).items():
         findings = [*_volume(subject), *(_position(subject, landmark_mm) if subject.is_whole else ())]
         yield from _flags(name, subject, findings, drawing)
+
+
+def flag_spread_heart(shapes: Mapping[str, Region | Tube], heart: Region, stack: SliceStack) -> Iterator[Flag]:
+    """A heart that takes in a tumour or a collapsed lobe can still have a usual volume and place."""
+    if not shapes.keys() >= set(CHAMBERS):
+        return
+    grid = Grid.covering(heart.grid.corners_mm(), (4, 4, 4))
+    parts = np.logical_or.reduce([shape.field_on(grid) > 0 for shape in shapes.values() if isinstance(shape, Region)])
+    far = (heart.field_on(grid) > 0) & (ndimage.distance_transform_edt(~parts, grid.spacing_mm) > _THICKEST_FAT_MM)
+    if (far_ml := far.sum() * grid.voxel_ml) > _MOST_SPREAD_ML:
+        words = f"{far_ml:.0f} ml of it lies over {_THICKEST_FAT_MM} mm from every chamber and great vessel"
+        slices = slices_between(stack, heart.centre_mm, grid.heights_mm[far.any(axis=(1, 2))])
+        yield flag_slices("Heart", "spread", words, stack, slices)
 
 
 def _subjects(

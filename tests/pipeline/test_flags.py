@@ -15,7 +15,7 @@ from contournode.pipeline.drawing import Drawing
 from contournode.pipeline.flags import flag_slices
 from contournode.pipeline.region import SURE, Region
 from contournode.pipeline.scan_flags import flag_scan
-from contournode.pipeline.structure_flags import flag_organs, flag_substructures
+from contournode.pipeline.structure_flags import flag_organs, flag_spread_heart, flag_substructures
 from tests.ct_files import make_stack, voxel_centres_mm
 from tests.dicom.shapes import circle
 from tests.pipeline import shapes
@@ -120,6 +120,18 @@ def test_a_substructure_is_judged_from_the_heart():
     drawing.draw(list(found), found, {}, roi_note="")
     flags = flag_substructures(found, heart, dict.fromkeys(found, SURE_OF_IT), drawing)
     assert [(flag.structure, flag.kind) for flag in flags] == [("Atrium_L", "position"), ("V_Pulmonary", "pieces")]
+
+
+def test_a_heart_that_spreads_far_from_its_chambers_is_flagged_there():
+    fields = shapes.heart_fields()
+    parts, stack = shapes.regions(fields), shapes.GRID.as_stack()
+    snug = np.max(list(fields.values()), axis=0) + 5
+    spread = shapes.region(snug, shapes.ball((68, 45, -45), (16, 16, 16)))
+    assert not list(flag_spread_heart(parts, shapes.region(snug), stack))
+    [flag] = flag_spread_heart(parts, spread, stack)
+    assert (flag.structure, flag.kind) == ("Heart", "spread") and -62 < min(flag.z_mm) < max(flag.z_mm) < -28
+    del parts["Ventricle_L"]
+    assert not list(flag_spread_heart(parts, spread, stack))
 
 
 def test_metal_counts_only_inside_the_chest():
