@@ -74,16 +74,17 @@ def report_in_turns(ct: Path, output: Path) -> None:
     from benchmarks.peers import pydensecrf_seconds, rt_utils_seconds
     from contournode.config import ContouringConfig
     from contournode.pipeline.contouring import Pipeline
-    from contournode.service.child import release_freed_memory
+    from contournode.service.worker import release_freed_memory
 
     pipeline = Pipeline(ContouringConfig())
     structures = len(pipeline.run(files_in(ct), output).volumes_ml)
+    release_freed_memory()
     seconds: dict[str, list[float]] = defaultdict(list)
     for _ in range(_ROUNDS):  # in turns, so that all meet the same machine
         seconds["cold"].append(cold_run(ct, output)[0])
-        release_freed_memory()  # as the worker does between jobs
         started = time.perf_counter()
         outcome = pipeline.run(files_in(ct), output)
+        release_freed_memory()  # as the worker does before it answers
         seconds["warm"].append(time.perf_counter() - started)
         for stage, taken in outcome.stage_seconds.items():
             seconds[f"  {stage}"].append(taken)

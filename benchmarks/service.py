@@ -23,7 +23,7 @@ from pydicom.uid import generate_uid
 from sqlalchemy import select
 
 from benchmarks.loopback import free_ports, job_counts, wait_until
-from benchmarks.pipeline import write_uncompressed
+from benchmarks.pipeline import spread, write_uncompressed
 from benchmarks.service_commands import COMMAND, time_commands
 from contournode.config import Config, load_config
 from contournode.dicom.series import files_in
@@ -144,8 +144,8 @@ def time_node(folder: Path, ct: Path) -> None:
         seconds = time_receiving(ct, ports, data, job_log)
     print(f"Receiving while a job runs, median of {ROUNDS}; only contournode waits for the disk")
     for name, times in seconds.items():
-        taken = f"{median(times):5.2f} s ({min(times):.2f} to {max(times):.2f})"
-        print(f"  {name:12} {taken}, {median(times) / median(seconds['pynetdicom']):.2f} times pynetdicom's storescp")
+        ratio = median(times) / median(seconds["pynetdicom"])
+        print(f"  {name:12} {spread(times)}, {ratio:.2f} times pynetdicom's storescp")
 
 
 def main() -> None:

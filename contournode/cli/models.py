@@ -23,9 +23,8 @@ def models(context: typer.Context, config: ConfigOption = None, as_json: JsonOpt
     if context.invoked_subcommand:
         return
     from contournode.config import load_config
-    from contournode.evaluation.candidates import models_in_service
     from contournode.model.card import card_text
-    from contournode.model.folder import BUNDLED, model_version, read_manifest
+    from contournode.model.folder import BUNDLED, model_version, models_in_service, read_manifest
 
     contouring = load_config(config).contouring
     in_service = models_in_service(contouring)

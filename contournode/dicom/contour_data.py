@@ -1,12 +1,12 @@
 """The ROI Contour module, encoded in bulk: pydicom would make an object of each of its 200,000 numbers."""
 
-import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
 from pydicom.tag import ItemTag
 
+from contournode.dicom.elements import element
 from contournode.dicom.keyholes import halves, keyhole
 from contournode.dicom.roi import Contour, Roi
 from contournode.dicom.scan import ImageReference, Scan
@@ -26,18 +26,18 @@ def encode_roi_contours(scan: Scan, rois: Sequence[Roi], holes: Holes) -> bytes:
     for number, roi in enumerate(rois, 1):
         contours = [
             _item(
-                _element(0x30060016, image_items[index]),  # Contour Image Sequence
-                _element(0x30060042, b"CLOSED_PLANAR"),  # Contour Geometric Type
-                _element(0x30060046, b"%d" % len(points_mm)),  # Number of Contour Points
-                _element(0x30060050, _decimal_strings(points_mm)),  # Contour Data
+                element(0x30060016, image_items[index]),  # Contour Image Sequence
+                element(0x30060042, b"CLOSED_PLANAR"),  # Contour Geometric Type
+                element(0x30060046, b"%d" % len(points_mm)),  # Number of Contour Points
+                element(0x30060050, _decimal_strings(points_mm)),  # Contour Data
             )
             for index, points_mm in _contour_data(roi, scan.stack, holes)
         ]
         items.append(
             _item(
-                _element(0x3006002A, b"%d\\%d\\%d" % roi.structure.color),  # ROI Display Color
-                _element(0x30060040, b"".join(contours)) if contours else b"",  # Contour Sequence
-                _element(0x30060084, b"%d" % number),  # Referenced ROI Number
+                element(0x3006002A, b"%d\\%d\\%d" % roi.structure.color),  # ROI Display Color
+                element(0x30060040, b"".join(contours)) if contours else b"",  # Contour Sequence
+                element(0x30060084, b"%d" % number),  # Referenced ROI Number
             )
         )
     return b"".join(items)
@@ -46,9 +46,9 @@ def encode_roi_contours(scan: Scan, rois: Sequence[Roi], holes: Holes) -> bytes:
 def _image_item(image: ImageReference) -> bytes:
     """One item of a Contour Image Sequence."""
     return _item(
-        _element(0x00081150, image.sop_class_uid.encode(), padding=b"\0"),
-        _element(0x00081155, image.sop_instance_uid.encode(), padding=b"\0"),
-        _element(0x00081160, b"%d" % image.frame_number) if image.frame_number else b"",
+        element(0x00081150, image.sop_class_uid.encode(), padding=b"\0"),
+        element(0x00081155, image.sop_instance_uid.encode(), padding=b"\0"),
+        element(0x00081160, b"%d" % image.frame_number) if image.frame_number else b"",
     )
 
 
@@ -77,10 +77,5 @@ def _decimal_strings(points_mm: Floats) -> bytes:
     return b"\\".join([b"%%.%df" % _DECIMALS] * points_mm.size) % tuple(points_mm.ravel().tolist())
 
 
-def _element(tag: int, value: bytes, *, padding: bytes = b" ") -> bytes:
-    value += padding * (len(value) % 2)
-    return struct.pack("<HHI", tag >> 16, tag & 0xFFFF, len(value)) + value
-
-
 def _item(*elements: bytes) -> bytes:
-    return _element(ItemTag, b"".join(elements))
+    return element(ItemTag, b"".join(elements))

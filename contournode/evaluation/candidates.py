@@ -7,7 +7,7 @@ from pathlib import Path
 from contournode.config import ContouringConfig
 from contournode.errors import ConfigError, ContournodeError
 from contournode.evaluation.identity import has_seen
-from contournode.model.folder import BUNDLED, model_version, read_manifest
+from contournode.model.folder import BUNDLED, model_version, models_in_service, read_manifest
 from contournode.model.manifest import Manifest
 from contournode.structures import BODY, are_substructures
 
@@ -32,12 +32,6 @@ def refuse_seen(candidates: Sequence[Candidate], patients: dict[str, list[str]])
                 f"The model {candidate.version} was trained or tuned on {', '.join(seen)}, so its scores there would "
                 "flatter it; hold out other patients with `contournode dataset --test`."
             )
-
-
-def models_in_service(config: ContouringConfig) -> dict[str, Path]:
-    """By role."""
-    cardiac = {"cardiac": config.cardiac_model or BUNDLED / "cardiac"} if config.cardiac_substructures else {}
-    return {"thoracic": config.thoracic_model or BUNDLED / "thoracic", **cardiac}
 
 
 def find_candidates(names: Sequence[str], config: ContouringConfig) -> list[Candidate]:

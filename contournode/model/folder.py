@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from contournode.config import ContouringConfig
 from contournode.errors import ConfigError, needing_extra
 from contournode.geometry import Floats, grid_within
 from contournode.model.card import write_card
@@ -41,6 +42,12 @@ class Model:
             logits = network.predict(image, grid, logits)
         assert logits is not None
         return logits
+
+
+def models_in_service(config: ContouringConfig) -> dict[str, Path]:
+    """The folders that a config uses, by role."""
+    cardiac = {"cardiac": config.cardiac_model or BUNDLED / "cardiac"} if config.cardiac_substructures else {}
+    return {"thoracic": config.thoracic_model or BUNDLED / "thoracic", **cardiac}
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -29,14 +30,14 @@ class _FoldedConvolution(nn.Module):
     def __init__(self, convolution: nn.Conv3d, normalisation: nn.BatchNorm3d) -> None:
         super().__init__()
         self.merged = fuse_conv_bn_eval(convolution, normalisation)
-        self._padding = [size // 2 for size in convolution.kernel_size]
 
     def forward(self, features: Tensor) -> Tensor:
         merged = self.merged
         if features.is_cpu and torch.backends.mkldnn.is_available():
             # Left to itself, torch passes over oneDNN for the coarse levels, and takes several times as long.
+            padding = cast(Shape, merged.padding)
             return torch.mkldnn_convolution(
-                features, merged.weight, merged.bias, self._padding, merged.stride, merged.dilation, merged.groups
+                features, merged.weight, merged.bias, padding, merged.stride, merged.dilation, merged.groups
             )
         return merged.forward(features)
 

@@ -18,7 +18,7 @@ from contournode.dicom.series import read_scan
 from contournode.errors import ConfigError, UnsafeScanError
 from contournode.geometry import Floats, Grid, SliceStack
 from contournode.model.device import choose_device
-from contournode.model.folder import BUNDLED, Model, load_model
+from contournode.model.folder import BUNDLED, Model, load_model, models_in_service
 from contournode.model.volume import Volume, planning_volume
 from contournode.pipeline.body import body_field
 from contournode.pipeline.cropping import marked_where_cropped, sees_a_circle
@@ -48,9 +48,8 @@ class Pipeline:
         # The bundled model decides whether a scan is a thorax, since a clinic's may never have seen anything else.
         self._locator = load_model(BUNDLED / "thoracic", self._device)
         self._thoracic = load_model(config.thoracic_model, self._device) if config.thoracic_model else self._locator
-        self._cardiac = None
-        if config.cardiac_substructures:
-            self._cardiac = load_model(config.cardiac_model or BUNDLED / "cardiac", self._device)
+        cardiac_folder = models_in_service(config).get("cardiac")
+        self._cardiac = load_model(cardiac_folder, self._device) if cardiac_folder else None
         names = [BODY.name, *self._thoracic.manifest.labels, *(self._cardiac.manifest.labels if self._cardiac else ())]
         if twice := [name for name in names if names.count(name) > 1]:
             remedy = "train the model without it" if twice[0] == BODY.name else "set cardiac_substructures = false"

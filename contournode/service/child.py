@@ -100,17 +100,11 @@ def _serve(pipe: Connection, start: Start, node_pid: int) -> None:
         pipe.send(greeting)
         while True:
             pipe.send(_attempt(answer, pipe.recv()))
-            release_freed_memory()
     except Exception as error:
         # After an unknown error, and above all one of CUDA's, only a new process is known to be sound.
         cause = "ran out of memory" if "MemoryError" in type(error).__name__ else f"crashed ({explain(error)})"
         with suppress(OSError):
             pipe.send(error if isinstance(error, ContournodeError) else WorkerLostError(cause))
-
-
-def release_freed_memory() -> None:
-    """Scans of many sizes leave gaps in the heap, which would add a gigabyte over some dozens of jobs."""
-    ctypes.CDLL(None).malloc_trim(0)
 
 
 def _attempt(answer: Callable[[Any], object], request: object) -> object:

@@ -13,7 +13,8 @@ from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.dimse_messages import C_ECHO_RQ, C_STORE_RQ, DIMSEMessage
 from pynetdicom.pdu_primitives import P_DATA
 
-from contournode.service.upload import Upload, padded
+from contournode.dicom.elements import element, padded
+from contournode.service.upload import Upload
 from contournode.storage.data_folder import DataFolder
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000  # PS3.4 B.2.3
@@ -81,13 +82,13 @@ class Requests(DIMSEServiceProvider):
 def response_to(command: Dataset, status: int, why: str) -> bytes:
     """A C-STORE or C-ECHO response (PS3.7 9.3). Through pynetdicom it costs a tenth of receiving a slice."""
     values = {
-        0x0002: padded(command.AffectedSOPClassUID, b"\0"),
+        0x0002: padded(command.AffectedSOPClassUID.encode("latin-1"), b"\0"),
         0x0100: struct.pack("<H", command.CommandField | 0x8000),
         0x0120: struct.pack("<H", command.MessageID),
         0x0800: struct.pack("<H", 0x0101),  # no data set
         0x0900: struct.pack("<H", status),
-        0x0902: padded(why.encode("ascii", "replace").decode().replace("\\", "/")[:64], b" "),
-        0x1000: padded(command.get("AffectedSOPInstanceUID") or "", b"\0"),
+        0x0902: why.encode("ascii", "replace").replace(b"\\", b"/")[:64],
+        0x1000: padded((command.get("AffectedSOPInstanceUID") or "").encode("latin-1"), b"\0"),
     }
-    group = b"".join(struct.pack("<HHI", 0, element, len(value)) + value for element, value in values.items() if value)
-    return struct.pack("<HHII", 0, 0, 4, len(group)) + group
+    group = b"".join(element(tag, value) for tag, value in values.items() if value)
+    return element(0x0000, struct.pack("<I", len(group))) + group

@@ -12,6 +12,7 @@ from pynetdicom.dimse_messages import DIMSEMessage
 
 from contournode.dicom import limits
 from contournode.dicom.completeness import CT_SOP_CLASSES
+from contournode.dicom.elements import padded
 from contournode.errors import ContournodeError, UnsafeScanError
 from contournode.storage import durable
 from contournode.storage.data_folder import DataFolder
@@ -26,10 +27,6 @@ class DiskFullError(ContournodeError):
     """Storing more would eat into the reserve that the job log and the results need."""
 
 
-def padded(text: str, padding: bytes) -> bytes:
-    return text.encode("latin-1") + padding * (len(text) % 2)
-
-
 def file_start(sop_class: str, sop_instance: str, transfer_syntax: str) -> bytes:
     """The preamble and file meta of PS3.10 7.1. Through a pydicom data set, they cost a tenth of receiving a slice."""
     group = struct.pack("<HH2s2xI2B", 2, 0x01, b"OB", 2, 0, 1)
@@ -42,7 +39,7 @@ def file_start(sop_class: str, sop_instance: str, transfer_syntax: str) -> bytes
     ):
         if not text:
             raise ValueError("A UID is empty.")
-        value = padded(text, padding)
+        value = padded(text.encode("latin-1"), padding)
         group += struct.pack("<HH2sH", 2, element, vr, len(value)) + value
     return bytes(128) + b"DICM" + struct.pack("<HH2sHI", 2, 0x00, b"UL", 4, len(group)) + group
 

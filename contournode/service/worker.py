@@ -1,5 +1,6 @@
 """The child process that contours, and keeps the models warm."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -75,6 +76,11 @@ class Worker(Child):
         return outcome
 
 
+def release_freed_memory() -> None:
+    """Scans of many sizes leave gaps in the heap, which would add a gigabyte over some dozens of jobs."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def _start(models: Models) -> tuple[object, Callable[[Task], Outcome]]:
     usual = models.usual()
     chosen = lru_cache(maxsize=MAX_WARM_CHOICES)(models.load_choice)
@@ -83,8 +89,15 @@ def _start(models: Models) -> tuple[object, Callable[[Task], Outcome]]:
 
     def contour(task: Task) -> Outcome:
         contourer = chosen(task.choice) if task.choice else usual
-        return contourer.run(
-            task.files, task.output, allow_gaps=task.allow_gaps, replaces_uid=task.replaces_uid, template=task.template
-        )
+        try:
+            return contourer.run(
+                task.files,
+                task.output,
+                allow_gaps=task.allow_gaps,
+                replaces_uid=task.replaces_uid,
+                template=task.template,
+            )
+        finally:
+            release_freed_memory()
 
     return (usual.model_version, usual.device_name), contour

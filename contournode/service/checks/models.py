@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
-from contournode.config import Config, ContouringConfig
+from contournode.config import Config
 from contournode.errors import ConfigError
 from contournode.model.device import choose_device
-from contournode.model.folder import BUNDLED, load_model
+from contournode.model.folder import BUNDLED, load_model, models_in_service
 from contournode.service.checks.finding import Finding
 from contournode.structures import BODY
 
@@ -46,7 +46,8 @@ def _try_gpu(device: torch.device) -> Finding:
 
 def check_models(config: Config) -> Iterator[Finding]:
     routes = [config.route_of(rule) for rule in (None, *config.rules) if not (rule and rule.skip)]
-    folders = [BUNDLED / "thoracic", *(folder for route in routes for folder in _folders_of(route.contouring))]
+    used_by_route = [models_in_service(route.contouring).values() for route in routes]
+    folders = [BUNDLED / "thoracic", *(folder for used in used_by_route for folder in used)]
     labels: dict[Path, set[str]] = {}
     for folder in dict.fromkeys(folders):
         try:
@@ -59,15 +60,9 @@ def check_models(config: Config) -> Iterator[Finding]:
         yield Finding("ok", f"model {folder.name}", f"{model.version} loads from {place}.")
     if config.contouring.crf == "pydensecrf" and find_spec("pydensecrf") is None:
         yield Finding("failed", "CRF", 'pydensecrf is missing; install that extra, or set crf = "torch".')
-    for route in routes:
-        used = _folders_of(route.contouring)
+    for route, used in zip(routes, used_by_route, strict=True):
         if route.template and all(folder in labels for folder in used):
             yield _check_template(route.rule, route.template.needs, {BODY.name}.union(*(labels[each] for each in used)))
-
-
-def _folders_of(contouring: ContouringConfig) -> list[Path]:
-    cardiac = [contouring.cardiac_model or BUNDLED / "cardiac"] if contouring.cardiac_substructures else []
-    return [contouring.thoracic_model or BUNDLED / "thoracic", *cardiac]
 
 
 def _check_template(rule: str | None, needed: frozenset[str], drawn: set[str]) -> Finding:
