@@ -20,13 +20,13 @@ from contournode.geometry.grids import Grid, box_around
 from contournode.geometry.volume import Volume, planning_volume
 from contournode.model.folder import BUNDLED, Model, load_model
 from contournode.pipeline.locate import LUNGS, find_thorax
-from contournode.pipeline.position import AERATED_HU, AS_STATED, POSITIONS, Position, averaged
-from contournode.pipeline.region import box_of
+from contournode.pipeline.position import AERATED_HU, AS_STATED, POSITIONS, PatientPosition, averaged
+from contournode.pipeline.region import bounding_box
 
-MIRRORED = Position(is_mirrored=True)
+MIRRORED = PatientPosition(is_mirrored=True)
 
 
-def verdict(model: Model, hu: Tensor, position: Position) -> str:
+def verdict(model: Model, hu: Tensor, position: PatientPosition) -> str:
     flipped = [-3] * position.is_feet_first + [-1] * (position.is_feet_first != position.is_mirrored)
     hu = hu.flip(flipped).rot90(-position.quarter_turns, (-2, -1))
     try:
@@ -41,7 +41,7 @@ def verdict(model: Model, hu: Tensor, position: Position) -> str:
 def cuts(model: Model, image: Volume) -> Iterator[tuple[str, Tensor]]:
     image = averaged(image)
     hu, grid = image.values, image.lattice
-    _, rows, columns = box_of((hu[0] > AERATED_HU).numpy(), margin=4) or (slice(None),) * 3
+    _, rows, columns = bounding_box((hu[0] > AERATED_HU).numpy(), margin=4) or (slice(None),) * 3
     hu = hu[:, :, rows, columns]
     yield "whole", hu
     organs = find_thorax(model, image).rough_organs

@@ -29,7 +29,7 @@ from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
 from contournode.model.folder import BUNDLED, read_manifest, write_manifest
 from contournode.model.manifest import Accuracy
-from contournode.pipeline.region import Region, box_of
+from contournode.pipeline.region import Region, bounding_box
 from contournode.pipeline.shapes.derived import FROM_NEEDS
 from contournode.pipeline.shapes.fields import region_from
 from recipes.labelling.organs import LAST_OF_TRACHEA_MM
@@ -133,11 +133,11 @@ def constructed_errors_mm(result: contournode.Result, parts: dict[str, Mask]) ->
     @cache
     def region(name: str) -> Region:
         mask = parts[name] if name in parts else result[name].mask
-        box = box_of(mask)
+        box = bounding_box(mask)
         assert box is not None
         grid = Grid.covering(result.stack.to_patient([[s.start for s in box], [s.stop for s in box]]), (1.5, 1.5, 1.5))
         return region_from(
-            Volume(torch.from_numpy(mask)[None], result.stack).on(grid, outside=0)[0].numpy() - 0.5, grid
+            Volume(torch.from_numpy(mask)[None], result.stack).resample(grid, outside=0)[0].numpy() - 0.5, grid
         )
 
     for name in result:

@@ -33,7 +33,7 @@ def propose(model: Model, case: Case, folder: Path) -> dict[str, Labels]:
 
     def chance(name: str) -> NDArray[np.float32]:
         channel = probabilities[model.manifest.labels.index(name) + 1][None]
-        return Volume(channel, logits.lattice).on(case.stack, outside=0)[0].numpy()
+        return Volume(channel, logits.lattice).resample(case.stack, outside=0)[0].numpy()
 
     hearts = SimpleITK.ReadImage(str(WORK / "cardiac" / f"{folder.name}.nii.gz"))
     left, right, ribs, spine = map(chance, ("Lung_L", "Lung_R", "Ribs", "VBs"))

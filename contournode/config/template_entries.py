@@ -104,7 +104,7 @@ def _another_shade(color: tuple[int, int, int], margins: Margins) -> tuple[int, 
     return red, green, blue
 
 
-class Entry(BaseModel):
+class TemplateEntry(BaseModel):
     """One ROI: the union of `source`, moved by the margin, cut to each of `within`, less each of `minus`. A name
     means the earlier entry of that name, or else the node's structure. `GTV`, `CTV`, `ITV` and `PTV` mean all such
     targets in the clinic's set, by name or else by type, but not aids such as `zGTV` or `GTV+2cm`."""

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, fie
 from contournode.anatomy.catalogue import CATALOGUE, UNIONS
 from contournode.anatomy.structures import Structure, is_misnomer, spelling_key, standard_name, structure_named
 from contournode.anatomy.targets import TARGET_KINDS
-from contournode.config.template_entries import Entry, Names
+from contournode.config.template_entries import Names, TemplateEntry
 from contournode.config.values import nearest
 
 MOST_STRUCTURES = 100
@@ -36,7 +36,7 @@ class Template(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    structures: tuple[Entry, ...] = ()
+    structures: tuple[TemplateEntry, ...] = ()
     """Up to 100 entries, written in this order. A name alone is short for `{ name = "..." }`."""
     extra_structures: Names = ()
     """What your own model draws beyond the catalogue, so that entries can use it."""
@@ -82,7 +82,7 @@ class Template(BaseModel):
                 raise ValueError(f"{entry.name} is made from {min(both)} and also loses it, so check its minus")
             known.append(entry.name)
 
-    def _unknown(self, name: str, entry: Entry, known: list[str]) -> str:
+    def _unknown(self, name: str, entry: TemplateEntry, known: list[str]) -> str:
         keys = {spelling_key(other): other for other in known}
         alike = difflib.get_close_matches(spelling_key(name), keys, 1, cutoff=0.75)
         meant = standard_name(name) or (keys[alike[0]] if alike else None)
@@ -107,12 +107,12 @@ class Template(BaseModel):
             raise ValueError(f"{outlines[0]} and {outlines[1]} are both of type EXTERNAL, so give one another type")
 
     @property
-    def steps(self) -> tuple[Entry, ...]:
+    def steps(self) -> tuple[TemplateEntry, ...]:
         """The entries, after an unwritten one for each union or kind of target that they use but do not list."""
         listed = {*(entry.name for entry in self.structures), *self.extra_structures}
         used = {name for entry in self.structures for name in entry.inputs} - listed
-        unions = [Entry(name=name, write=False) for name in UNIONS if name in used]
-        targets = [Entry(name=kind, empty=True, write=False) for kind in TARGET_KINDS if kind in used]
+        unions = [TemplateEntry(name=name, write=False) for name in UNIONS if name in used]
+        targets = [TemplateEntry(name=kind, empty=True, write=False) for kind in TARGET_KINDS if kind in used]
         return (*unions, *targets, *self.structures)
 
     @property
@@ -146,7 +146,7 @@ class Template(BaseModel):
             raise ValueError(f"without names {unknown[0]}, which is not in {base.called}")
         # What is taken out can still be an input of what stays.
         entries = [e.model_copy(update={"write": False}) if e.name in self.without else e for e in base.structures]
-        added: list[Entry] = []
+        added: list[TemplateEntry] = []
         for entry in self.structures:
             place = next((n for n, old in enumerate(entries) if old.name.casefold() == entry.name.casefold()), None)
             if place is None:

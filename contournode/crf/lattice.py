@@ -65,7 +65,7 @@ def _neighbours(keys: Tensor, key_step: int) -> Tensor:
     return pairs
 
 
-class Lattice:
+class PermutohedralLattice:
     """Approximates sums of exp(-|f_i - f_j|^2 / 2) times a value, up to a constant factor.
 
     `features` is (4, points). Values are (points, channels).

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from contournode.crf.gaussian import SeparableFilter, axis_matrices, near
-from contournode.crf.lattice import Lattice
+from contournode.crf.lattice import PermutohedralLattice
 from contournode.crf.parameters import Kernels
-from contournode.crf.region import Region, box_start, flat_index
+from contournode.crf.region import CrfRegion, box_start, flat_index
 from contournode.geometry.grids import Box, Triple, widened
 
 _HU_RANGE = (-1024.0, 3071.0)
@@ -36,7 +36,7 @@ class _LabelField:
 class Smoothness:
     """The kernel of distance alone, computed exactly."""
 
-    def __init__(self, structures: Sequence[Tensor], region: Region, spacing_mm: Triple, kernels: Kernels) -> None:
+    def __init__(self, structures: Sequence[Tensor], region: CrfRegion, spacing_mm: Triple, kernels: Kernels) -> None:
         matrices = []
         for matrix in axis_matrices(region.unsure, spacing_mm, kernels.smoothness_mm):
             scale = matrix.sum(dim=1).rsqrt()
@@ -85,7 +85,7 @@ def appearance_features(indices: Tensor, hu: Tensor, spacing_mm: Triple, kernels
     return torch.cat([indices * widths_per_voxel[:, None], intensity[None] / kernels.appearance_hu])
 
 
-def _sample_sure_voxels(region: Region, spacing_mm: Triple, width_mm: float) -> tuple[Tensor, int]:
+def _sample_sure_voxels(region: CrfRegion, spacing_mm: Triple, width_mm: float) -> tuple[Tensor, int]:
     """The indices of sure voxels that the unsure ones can hear, and how many voxels each stands for."""
     reach_mm = _REACH_WIDTHS * width_mm
     shape, device = region.unsure.shape, region.unsure.device
@@ -114,14 +114,16 @@ class Appearance:
         self,
         structures: Sequence[Tensor],
         initial: Tensor,
-        region: Region,
+        region: CrfRegion,
         hu: Tensor,
         spacing_mm: Triple,
         kernels: Kernels,
     ) -> None:
         count = region.indices.shape[1]
         sure, voxels_per_sample = _sample_sure_voxels(region, spacing_mm, kernels.appearance_mm)
-        self._lattice = Lattice(appearance_features(torch.cat([region.indices, sure], dim=1), hu, spacing_mm, kernels))
+        self._lattice = PermutohedralLattice(
+            appearance_features(torch.cat([region.indices, sure], dim=1), hu, spacing_mm, kernels)
+        )
 
         mass = initial.new_ones(count + sure.shape[1], 1)
         mass[count:] = voxels_per_sample

@@ -9,7 +9,7 @@ from torch import Tensor
 from contournode.crf.messages import Appearance, Smoothness
 from contournode.crf.parameters import CrfParameters, Kernels
 from contournode.crf.reference import pydensecrf_messages
-from contournode.crf.region import Region, flat_index
+from contournode.crf.region import CrfRegion, flat_index
 from contournode.errors import ConfigError
 from contournode.geometry.grids import Triple
 
@@ -57,7 +57,7 @@ def refine(
                 messages = pydensecrf_messages(unary, hu, spacing_mm, group.kernels, parameters.steps)
             else:
                 structures = [probabilities[channel] for channel in channels]
-                region = Region.find(structures, spacing_mm, group.kernels)
+                region = CrfRegion.find(structures, spacing_mm, group.kernels)
                 if region is None:
                     continue
                 positions = flat_index(region.indices, hu.shape)
@@ -82,7 +82,7 @@ def _unary(probabilities: Tensor, channels: list[int]) -> Tensor:
 def _mean_field(
     unary: Tensor,
     structures: Sequence[Tensor],
-    region: Region,
+    region: CrfRegion,
     hu: Tensor,
     spacing_mm: Triple,
     kernels: Kernels,

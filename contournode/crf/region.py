@@ -62,7 +62,7 @@ def _mark_both_sides_of_surface(marks: Tensor, inside: Tensor) -> None:
 
 
 @dataclass(frozen=True)
-class Region:
+class CrfRegion:
     """The voxels that are updated. All others keep the network's probabilities, and send constant messages."""
 
     structure_boxes: tuple[Box | None, ...]

@@ -8,14 +8,14 @@ from pydantic import Field
 from contournode import durable
 from contournode.datasets.patient_files import DrawnAs, PatientData, PatientFiles
 from contournode.errors import ConfigError, ContournodeError
-from contournode.model.stage import Section
+from contournode.model.stage import FrozenModel
 from contournode.text_files import read_text, validating
 
 INDEX = "dataset.json"
 Split = Literal["training", "validation", "test"]
 
 
-class CohortPatient(Section):
+class CohortPatient(FrozenModel):
     name: str  # the Patient ID, or the name of a NIfTI pair; for the clinic's eyes only
     identity: str  # for `Manifest.patients`: it names nobody, and is safe as a file name
     split: Split
@@ -46,7 +46,7 @@ class CohortPatient(Section):
         return data
 
 
-class Cohort(Section):
+class Cohort(FrozenModel):
     format: Literal[1] = 1
     structures: tuple[str, ...]  # those that at least one patient has, ours first
     open_ended: tuple[str, ...]  # unknown, not absent, above and below where they were drawn

@@ -14,5 +14,5 @@ def mask_on(target: Lattice, mask: NDArray[np.bool_], lattice: Lattice) -> NDArr
     """The target's voxels that lie over half inside the mask, which is on `lattice` and is not empty."""
     box = box_around(target, padded(lattice.to_patient(np.argwhere(mask)), _MARGIN_MM))
     moved = np.zeros(target.shape, bool)
-    moved[box] = Volume(torch.from_numpy(mask)[None], lattice).on(target, box=box, outside=0)[0].numpy() > 0.5
+    moved[box] = Volume(torch.from_numpy(mask)[None], lattice).resample(target, box=box, outside=0)[0].numpy() > 0.5
     return moved

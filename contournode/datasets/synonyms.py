@@ -9,7 +9,7 @@ from pydantic import StringConstraints, model_validator
 from contournode import durable
 from contournode.anatomy.structures import OPEN_ENDED, STRUCTURES, spelling_key, standard_name
 from contournode.model.label_map import STRUCTURE_NAME
-from contournode.model.stage import Section
+from contournode.model.stage import FrozenModel
 from contournode.text_files import read_toml, validating
 
 SYNONYMS = "synonyms.toml"
@@ -27,7 +27,7 @@ open_ended = {json.dumps(OPEN_ENDED)}
 """
 
 
-class Synonyms(Section):
+class Synonyms(FrozenModel):
     open_ended: tuple[str, ...] = ()
     structures: dict[StructureName, tuple[str, ...]]
 

@@ -17,7 +17,7 @@ from contournode.geometry.volume import Volume, planning_volume
 from contournode.model.folder import write_manifest
 from contournode.model.manifest import Atlas, Card, Manifest, MultiAtlas, Patients, model_files
 from contournode.model.registration import SPACING_MM, coarse_hu, lung_moments_mm, to_itk
-from contournode.pipeline.region import box_of
+from contournode.pipeline.region import bounding_box
 
 _LABEL_SPACING_MM = (2.0, 1.5, 1.5)
 _CONTEXT_MM = 50
@@ -64,7 +64,7 @@ def build_atlas_model(
 
 
 def _images(image: Volume, data: PatientData, labels: Sequence[str]) -> list[SimpleITK.Image]:
-    boxes = {label: box for label in labels if label in data.masks and (box := box_of(data.masks[label]))}
+    boxes = {label: box for label in labels if label in data.masks and (box := bounding_box(data.masks[label]))}
     corners = [corner for box in boxes.values() for corner in product(*((axis.start, axis.stop - 1) for axis in box))]
     grid = Grid.covering(data.mask_stack.to_patient(corners), _LABEL_SPACING_MM)
     values = np.zeros(grid.shape, np.uint8)

@@ -10,8 +10,8 @@ from contournode.config.models import BUNDLED_NAMES
 from contournode.datasets.identity import has_seen
 from contournode.errors import ConfigError, ContournodeError
 from contournode.model.folder import BUNDLED, model_version, read_manifest
-from contournode.model.lineup import Lineup, Member
 from contournode.model.manifest import Manifest
+from contournode.model.registry import ModelRegistry, RegisteredModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +38,14 @@ def refuse_seen(candidates: Sequence[Candidate], patients: dict[str, list[str]])
 def find_candidates(names: Sequence[str], config: ContouringConfig) -> list[Candidate]:
     """Each name is a folder, a bundled model or, for all of those, "bundled". None means those in service."""
     if not names:
-        lineup = Lineup(config)
-        return [_candidate(member, config, lineup, lineup.names) for member in lineup.members]
+        registry = ModelRegistry(config)
+        return [_candidate(member, config, registry, registry.names) for member in registry.members]
     candidates = []
     for folder in (folder for name in names for folder in _folders(name)):
-        lineup = Lineup(in_place := _in_place(folder, config))
-        if not (members := [member for member in lineup.members if member.folder == folder]):
+        registry = ModelRegistry(in_place := _in_place(folder, config))
+        if not (members := [member for member in registry.members if member.folder == folder]):
             raise ConfigError(f"The model {folder} needs a structure that no model in service draws; add one.")
-        candidates.append(_candidate(members[0], in_place, lineup, ()))
+        candidates.append(_candidate(members[0], in_place, registry, ()))
     if len({candidate.version for candidate in candidates}) < len(candidates):
         raise ConfigError("One model is named twice, or two folders hold the same one; name each once.")
     return candidates
@@ -74,17 +74,19 @@ def _in_place(folder: Path, config: ContouringConfig) -> ContouringConfig:
     return config.model_copy(update=keys | ({"cardiac_substructures": True} if role == "cardiac" else {}))
 
 
-def _candidate(member: Member, config: ContouringConfig, lineup: Lineup, beside: tuple[str, ...]) -> Candidate:
-    structures = tuple(name for name in lineup.names if _source(name, lineup) is member)
-    needed = lineup.needed_for(structures)
-    helpers = {BUNDLED / "thoracic", *(other.folder for name, other in lineup.drawn_by.items() if name in needed)}
+def _candidate(
+    member: RegisteredModel, config: ContouringConfig, registry: ModelRegistry, beside: tuple[str, ...]
+) -> Candidate:
+    structures = tuple(name for name in registry.names if _source(name, registry) is member)
+    needed = registry.needed_for(structures)
+    helpers = {BUNDLED / "thoracic", *(other.folder for name, other in registry.drawn_by.items() if name in needed)}
     manifests = {helper: read_manifest(helper) for helper in sorted(helpers - {member.folder})}
     versions = {model_version(helper, manifest): manifest for helper, manifest in manifests.items()}
     version = model_version(member.folder, member.manifest)
     return Candidate(version, member.folder, member.manifest, config, structures, versions, beside)
 
 
-def _source(name: str, lineup: Lineup) -> Member:
+def _source(name: str, registry: ModelRegistry) -> RegisteredModel:
     """The model that draws it, or the last to run of those that it is constructed from. For Body, the first model."""
-    sources = (_source(need, lineup) for need in entry_for(name).needs)
-    return lineup.drawn_by.get(name) or max(sources, key=lineup.members.index, default=lineup.members[0])
+    sources = (_source(need, registry) for need in entry_for(name).needs)
+    return registry.drawn_by.get(name) or max(sources, key=registry.members.index, default=registry.members[0])

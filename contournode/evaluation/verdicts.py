@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from contournode.anatomy.catalogue import CATALOGUE, Tolerance, entry_for
 from contournode.errors import ConfigError
 from contournode.evaluation.scoring import Score, meaning
-from contournode.model.stage import Section
+from contournode.model.stage import FrozenModel
 from contournode.text_files import read_toml, shortened, validating
 
 _ARE_LEAST = ("dice", "surface_dice")
@@ -24,7 +24,7 @@ class Verdict(StrEnum):
     FAIL = "fail"
 
 
-class Tolerances(Section):
+class Tolerances(FrozenModel):
     least_patients: PositiveInt = 10
     least_share: float = Field(default=0.8, gt=0, le=1)  # of the patients, who must be within every limit
     structures: dict[str, Tolerance] = Field(default_factory=dict)  # in place of the catalogue's

@@ -31,12 +31,12 @@ class Volume:
         )[0]
         return sampled.masked_fill_(unit.abs().amax(-1) > 1, outside)
 
-    def on(self, target: Lattice, *, outside: float, box: Box | None = None) -> Tensor:
+    def resample(self, target: Lattice, *, outside: float, box: Box | None = None) -> Tensor:
         """Interpolate onto another lattice, or a block of it."""
         box = box or whole(target.shape)
         axes = map_axes(target, box, self.lattice)
         if axes is None:
-            return self._on_oblique(target, box, outside)
+            return self._resample_oblique(target, box, outside)
         wanted = dict(axes)
         z, y, x = (_Taps.at(wanted[axis], self.lattice.shape[axis], self.values.device) for axis in range(3))
         source = self.values[:, :, y.used, x.used]
@@ -56,7 +56,7 @@ class Volume:
             values.index_fill_(dim, taps.outside, outside)
         return values.permute(0, *(axis + 1 for axis, _ in axes)).contiguous()
 
-    def _on_oblique(self, target: Lattice, box: Box, outside: float) -> Tensor:
+    def _resample_oblique(self, target: Lattice, box: Box, outside: float) -> Tensor:
         source = Volume(self.values.float(), self.lattice)
         slabs = []
         for first in range(box[0].start, box[0].stop, _SLICES_AT_ONCE):

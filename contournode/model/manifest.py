@@ -9,7 +9,7 @@ from contournode.anatomy.catalogue import Group, entry_for
 from contournode.anatomy.structures import are_substructures, can_fit_coronaries
 from contournode.crf.parameters import CrfParameters
 from contournode.geometry.grids import Triple
-from contournode.model.stage import Section, Stage, Vgg16Architecture
+from contournode.model.stage import FrozenModel, Stage, Vgg16Architecture
 
 MODEL_NAME = r"^[A-Za-z0-9_.-]{1,16}$"
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -24,7 +24,7 @@ class SearchRegion(StrEnum):
     NEEDS = auto()  # around the structures that the model needs
 
 
-class Card(Section):
+class Card(FrozenModel):
     """What a user must know before trusting the model."""
 
     data: str = ""
@@ -34,7 +34,7 @@ class Card(Section):
     roi_note: str = ""  # goes into the description of every ROI that the model draws
 
 
-class Patients(Section):
+class Patients(FrozenModel):
     """Each entry is a pair of digests that names nobody or, for public data, a plain name."""
 
     training: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class Patients(Section):
     scans: tuple[str, ...] = ()  # digests of the CTs of those who are listed by a plain name
 
 
-class Accuracy(Section):
+class Accuracy(FrozenModel):
     """Medians for one structure, over patients that no training or tuning step saw."""
 
     cohort: str
@@ -54,7 +54,7 @@ class Accuracy(Section):
     left_out: int = 0  # the patients on whom the model did not draw it, who count with a Dice of 0
 
 
-class Atlas(Section):
+class Atlas(FrozenModel):
     """One patient of a multi-atlas model."""
 
     labels: tuple[str, ...]  # those that were drawn
@@ -62,12 +62,12 @@ class Atlas(Section):
     lung_spread_mm: Triple
 
 
-class MultiAtlas(Section):
+class MultiAtlas(FrozenModel):
     atlases: tuple[Atlas, ...] = Field(min_length=1)
     registered: PositiveInt = 5  # how many of them are deformed onto each scan
 
 
-class NnUnet(Section):
+class NnUnet(FrozenModel):
     """How to run an imported nnU-Net, beside its own `plans.json` and `dataset.json`."""
 
     configuration: str
@@ -76,7 +76,7 @@ class NnUnet(Section):
     values: dict[str, tuple[PositiveInt, ...]]  # for each of our labels, the network's
 
 
-class Manifest(Section):
+class Manifest(FrozenModel):
     format: Literal[1] = 1
     name: str = Field(pattern=MODEL_NAME)
     labels: tuple[str, ...] = Field(min_length=1)

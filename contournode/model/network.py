@@ -88,8 +88,8 @@ class Network(nn.Module):
         slices, rows, columns = (-size % stride for size, stride in zip(grid.shape, strides, strict=True))
         padding = (0, columns, 0, rows, 0, slices)
         padded = replace(grid, shape=(grid.shape[0] + slices, grid.shape[1] + rows, grid.shape[2] + columns))
-        hu = functional.pad(image.on(grid, outside=AIR_HU), padding, value=AIR_HU)[None]
-        probabilities = None if prior is None else prior.on(padded, outside=0)[None]
+        hu = functional.pad(image.resample(grid, outside=AIR_HU), padding, value=AIR_HU)[None]
+        probabilities = None if prior is None else prior.resample(padded, outside=0)[None]
         with torch.autocast("cuda", enabled=hu.is_cuda and self.half_precision):
             logits: Tensor = self(hu, probabilities)[0]
         return logits[:, : grid.shape[0], : grid.shape[1], : grid.shape[2]]

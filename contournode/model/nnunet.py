@@ -64,7 +64,7 @@ class NnUnetSegmenter:
         # The grid already has the planned spacing, so nnU-Net resamples nothing and its logits lie on the grid.
         spacing_mm = self._grid_spacing_mm()
         grid = grid_within(image.lattice, region_mm, spacing_mm, margin_mm=_CONTEXT_MM)
-        hu = orientation.from_grid(image.on(grid, outside=AIR_HU)).cpu()
+        hu = orientation.from_grid(image.resample(grid, outside=AIR_HU)).cpu()
         properties: dict[str, Any] = {"spacing": [spacing_mm[axis] for axis in orientation.grid_axes]}
         with _quietly():
             data, *_ = configuration.preprocessor_class(verbose=False).run_case_npy(

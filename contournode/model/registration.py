@@ -31,14 +31,14 @@ def coarse_hu(image: Volume, grid: Grid) -> NDArray[np.int16]:
     z, y, x = (spacing / 2 for spacing in grid.spacing_mm)
     slices, rows, columns = grid.shape
     fine = Grid.centred(grid.corners_mm().mean(axis=0), (z, y, x), (2 * slices, 2 * rows, 2 * columns))
-    samples = image.on(fine, outside=np.nan)[0].clamp(min=AIR_HU).reshape(slices, 2, rows, 2, columns, 2)
+    samples = image.resample(fine, outside=np.nan)[0].clamp(min=AIR_HU).reshape(slices, 2, rows, 2, columns, 2)
     return samples.nanmean(dim=(1, 3, 5)).nan_to_num(OUTSIDE_HU).short().cpu().numpy()
 
 
 def lung_moments_mm(image: Volume) -> tuple[Triple, Triple]:
     """The centre and the standard deviation, along x, y and z, of the air that the body encloses."""
     grid = Grid.covering(image.lattice.corners_mm(), SPACING_MM)
-    tissue = image.on(grid, outside=AIR_HU)[0].cpu().numpy() > _LUNG_HU
+    tissue = image.resample(grid, outside=AIR_HU)[0].cpu().numpy() > _LUNG_HU
     # Opening drops the shell of the couch, which encloses air too.
     bodies = [ndimage.binary_opening(ndimage.binary_fill_holes(plane), iterations=2) for plane in tissue]
     enclosed = ndimage.binary_opening(np.array(bodies) & ~tissue)

@@ -11,11 +11,11 @@ VGG16_FILTERS = (64, 128, 256, 512, 512)
 VGG16_CONVOLUTIONS = (2, 2, 3, 3, 3)
 
 
-class Section(BaseModel):
+class FrozenModel(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Level(Section):
+class Level(FrozenModel):
     """One resolution of the U-Net. Triples are in array order: (z, y, x)."""
 
     filters: PositiveInt
@@ -25,7 +25,7 @@ class Level(Section):
     dropout: float = Field(default=0.3, ge=0, lt=1)
 
 
-class Architecture(Section):
+class Architecture(FrozenModel):
     """The 3D U-Net."""
 
     levels: tuple[Level, ...] = Field(min_length=2)
@@ -43,7 +43,7 @@ class Architecture(Section):
         return z, y, x
 
 
-class Vgg16Architecture(Section):
+class Vgg16Architecture(FrozenModel):
     """The 2D U-Net. The decoder's five levels are listed from the finest, and by default they mirror the encoder."""
 
     encoder: Literal["vgg16"]
@@ -61,7 +61,7 @@ def _dimensions(architecture: object) -> str:
     return "2d" if has_encoder else "3d"
 
 
-class Stage(Section):
+class Stage(FrozenModel):
     """One network of a model. Each after the first also sees the probabilities of the one before it."""
 
     name: str = Field(pattern=r"^[a-z0-9_-]+$")

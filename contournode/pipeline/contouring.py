@@ -17,16 +17,16 @@ from contournode.geometry.grids import SliceStack
 from contournode.geometry.volume import Volume, planning_volume
 from contournode.model.device import choose_device, naming_lack_of_memory, why_no_gpu
 from contournode.model.folder import BUNDLED, load_model
-from contournode.model.lineup import Lineup, Member
+from contournode.model.registry import ModelRegistry, RegisteredModel
 from contournode.pipeline.checks.impossible import impossible
 from contournode.pipeline.clinic_rois import kept_apart
 from contournode.pipeline.cropping import sees_a_circle
 from contournode.pipeline.findings import Findings
 from contournode.pipeline.flags.scan import flag_scan
 from contournode.pipeline.flags.structure import flag_structures
-from contournode.pipeline.inheriting import heir_of
+from contournode.pipeline.inference import infer
 from contournode.pipeline.locate import LUNGS, Thorax, find_thorax
-from contournode.pipeline.searching import search
+from contournode.pipeline.provenance import derived_from
 from contournode.pipeline.shapes.body import body_field
 from contournode.pipeline.shapes.coronaries import Tube
 from contournode.pipeline.shapes.derived import adjust, derive
@@ -47,13 +47,13 @@ class Pipeline:
         """To measure a structure that failed validation, pass `withhold_failed=False`."""
         self._crf = None if config.crf == "off" else config.crf
         self._withhold_failed = withhold_failed
-        self._lineup = Lineup(config)
+        self._registry = ModelRegistry(config)
         self._device = choose_device(config.device)
         trouble = config.device == "auto" and self._device.type == "cpu" and why_no_gpu()
         self.device_name = f"cpu ({trouble})" if trouble else self._device.type
-        folders = dict.fromkeys([_LOCATOR, *(member.folder for member in self._lineup.members)])
+        folders = dict.fromkeys([_LOCATOR, *(member.folder for member in self._registry.members)])
         self._models = {folder: load_model(folder, self._device) for folder in folders}
-        self.model_version, self.names = self._version_of(self._lineup.members), self._lineup.names
+        self.model_version, self.names = self._version_of(self._registry.members), self._registry.names
 
     @naming_lack_of_memory()
     def contour(
@@ -77,8 +77,8 @@ class Pipeline:
                 f"The slices are {width_mm:.0f} mm wide, and the limit is {_WIDEST_SLICE_MM}; check the pixel spacing."
             )
         wanted, passed_over = self._wanted(template.needs if template else only, sex)
-        needed = self._lineup.needed_for(wanted)
-        members = [member for member in self._lineup.members if needed & set(self._labels(member))]
+        needed = self._registry.needed_for(wanted)
+        members = [member for member in self._registry.members if needed & set(self._labels(member))]
         found = Findings(planning_volume(hu, stack), stack, sees_a_circle(hu, stack))
         with found.timed("locate"):
             found.image = Volume(found.image.values.to(self._device), found.image.lattice)
@@ -90,7 +90,7 @@ class Pipeline:
             for member in members:
                 self._run(member, found, thorax)
                 for name in self._labels(member):
-                    if name in needed & found.shapes.keys() and not self._lineup.adjustments(name):
+                    if name in needed & found.shapes.keys() and not self._registry.adjustments(name):
                         found.trace_aside(name, aside)
             with found.timed("body"):
                 skin = finding_skin.result()
@@ -115,19 +115,19 @@ class Pipeline:
                 result = apply_template(result, template, clinic_rois)
         return kept_apart(result, clinic_rois) if clinic_rois else result
 
-    def _version_of(self, members: Iterable[Member]) -> str:
+    def _version_of(self, members: Iterable[RegisteredModel]) -> str:
         return "+".join(self._models[member.folder].version for member in members) or self._models[_LOCATOR].version
 
-    def _labels(self, member: Member) -> list[str]:
-        return [name for name, drawer in self._lineup.drawn_by.items() if drawer is member]
+    def _labels(self, member: RegisteredModel) -> list[str]:
+        return [name for name, drawer in self._registry.drawn_by.items() if drawer is member]
 
     def _wanted(self, listed: Collection[str] | None, sex: str | None) -> tuple[list[str], list[Note]]:
         """The structures to deliver, and a note on each that the patient's sex rules out."""
         if listed is not None:
-            return [name for name in self._lineup.names if name in listed], []
+            return [name for name in self._registry.names if name in listed], []
         wanted, notes = [], []
-        for name in self._lineup.names:
-            entry, is_bundled = entry_for(name), self._lineup.is_bundled(name)
+        for name in self._registry.names:
+            entry, is_bundled = entry_for(name), self._registry.is_bundled(name)
             if is_bundled and entry.by_default and sex and entry.not_for_sex == sex:
                 reason = "a patient of this sex gets it only from a template that lists it"
                 notes.append(Note(name, NoteKind.NOT_APPLICABLE, reason))
@@ -135,7 +135,7 @@ class Pipeline:
                 wanted.append(name)
         return wanted, notes
 
-    def _run(self, member: Member, found: Findings, thorax: Thorax) -> None:
+    def _run(self, member: RegisteredModel, found: Findings, thorax: Thorax) -> None:
         model, labels = self._models[member.folder], self._labels(member)
         for name, dice in member.manifest.failed.items() if self._withhold_failed else ():
             if name in labels:
@@ -153,14 +153,14 @@ class Pipeline:
                 return
         if not labels:
             return
-        prediction, doubts = search(member, model, found, thorax, self._crf)
+        prediction, uncertainties = infer(member, model, found, thorax, self._crf)
         with found.timed("shapes"):
             faults = impossible(prediction.regions, found.regions, found.image)
             sound = {name: region for name, region in prediction.regions.items() if name not in faults}
             coronaries = prediction.coronaries(sound, found.image)
         for name in labels:
             if shape := sound.get(name) or coronaries.tubes.get(name):
-                found.shapes[name], found.doubts[name] = shape, doubts[name]
+                found.shapes[name], found.uncertainties[name] = shape, uncertainties[name]
             elif fault := faults.get(name) or coronaries.faults.get(name):
                 found.leave_out(name, fault)
             elif _may_lie_outside(name, found.stack, thorax):
@@ -171,15 +171,15 @@ class Pipeline:
                 found.leave_out(name, "it was not found")
 
     def _adjust_and_derive(self, needed: set[str], found: Findings, skin: Volume) -> None:
-        for name in (*found.regions, *self._lineup.derived):
+        for name in (*found.regions, *self._registry.derived):
             entry = entry_for(name)
             try:
-                if name in self._lineup.derived and name in needed:
+                if name in self._registry.derived and name in needed:
                     if lacking := [need for need in entry.needs if need in found.absent]:
                         found.leave_out_for_want_of(name, lacking[0])
                     else:
                         found.shapes[name] = derive(entry, found, skin)
-                for step in self._lineup.adjustments(name) if name in needed & found.shapes.keys() else ():
+                for step in self._registry.adjustments(name) if name in needed & found.shapes.keys() else ():
                     found.shapes[name] = adjust(entry, step, found, skin)
             except ShapeError as error:
                 if entry.may_be_absent:
@@ -188,7 +188,7 @@ class Pipeline:
                     found.leave_out(name, str(error))
 
     def _trace(
-        self, needed: Collection[str], members: Sequence[Member], found: Findings
+        self, needed: Collection[str], members: Sequence[RegisteredModel], found: Findings
     ) -> dict[str, tuple[Contour, ...]]:
         traced = {name: found.contours(name) for name in found.shapes if name in needed}
         for member in members:
@@ -202,24 +202,24 @@ class Pipeline:
 
     def _described(self, traced: dict[str, tuple[Contour, ...]], found: Findings) -> dict[str, DrawnStructure]:
         flags, drawn = list(flag_structures(found, traced)), {}
-        for name in sorted(traced, key=lambda name: name in self._lineup.derived):
+        for name in sorted(traced, key=lambda name: name in self._registry.derived):
             own_flags, provenance = tuple(flag for flag in flags if flag.structure == name), ""
-            if member := self._lineup.drawn_by.get(name):
+            if member := self._registry.drawn_by.get(name):
                 caution = _NOT_EVALUATED if name in member.manifest.unevaluated else ""
                 provenance = f"{caution} {member.manifest.card.roi_note}".strip()
             notes = found.notes(name) if name in found.shapes else ()
             structure = structure_named(name)
             drawn[name] = DrawnStructure(structure, traced[name], found.stack, own_flags, notes, provenance, name)
-            if doubt := found.doubts.get(name):
-                drawn[name] = replace(drawn[name], doubt=doubt.share, stage_dice=doubt.stage_dice)
-            if name in self._lineup.derived:
+            if uncertainty := found.uncertainties.get(name):
+                drawn[name] = replace(drawn[name], doubt=uncertainty.share, stage_dice=uncertainty.stage_dice)
+            if name in self._registry.derived:
                 needs = entry_for(name).needs
                 sources = [drawn[need] for need in needs if need in drawn]
                 kinds = (NoteKind.PARTIAL, NoteKind.GUESSED)
-                drawn[name] = heir_of(drawn[name], sources, f"Constructed from {', '.join(needs)}.", kinds)
+                drawn[name] = derived_from(drawn[name], sources, f"Constructed from {', '.join(needs)}.", kinds)
         return drawn
 
-    def _unevaluated(self, members: Sequence[Member], drawn: Collection[str]) -> Iterable[Note]:
+    def _unevaluated(self, members: Sequence[RegisteredModel], drawn: Collection[str]) -> Iterable[Note]:
         for member in members:
             if names := [
                 name for name in self._labels(member) if name in drawn and name in member.manifest.unevaluated

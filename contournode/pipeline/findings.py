@@ -10,7 +10,7 @@ from contournode.anatomy.catalogue import Extent, entry_for
 from contournode.geometry.contours import Contour
 from contournode.geometry.grids import SliceStack, box_around
 from contournode.geometry.volume import Volume
-from contournode.pipeline.flags.doubt import Doubt
+from contournode.pipeline.flags.uncertainty import Uncertainty
 from contournode.pipeline.region import Region
 from contournode.pipeline.shapes.coronaries import Tube
 from contournode.pipeline.tracing import cut_off_at, trace_field, trace_resampled, without_overlaps
@@ -28,7 +28,7 @@ class Findings:
     sees_a_circle: bool = False  # the field of view is round
     shapes: dict[str, Shape] = field(default_factory=dict)
     absent: dict[str, Note] = field(default_factory=dict)
-    doubts: dict[str, Doubt] = field(default_factory=dict)
+    uncertainties: dict[str, Uncertainty] = field(default_factory=dict)
     stage_seconds: dict[str, float] = field(default_factory=dict)
     _traced: dict[Shape, tuple[Contour, ...]] = field(default_factory=dict)
     _tracing: dict[Shape, Future[tuple[Contour, ...]]] = field(default_factory=dict)

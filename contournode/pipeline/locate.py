@@ -12,8 +12,8 @@ from contournode.geometry.grids import Floats, Grid, padded
 from contournode.geometry.volume import Volume
 from contournode.model.folder import Model
 from contournode.model.network import Network
-from contournode.pipeline.position import AERATED_HU, AS_STATED, Position, survey
-from contournode.pipeline.region import Region, box_of, regions_from
+from contournode.pipeline.position import AERATED_HU, AS_STATED, PatientPosition, estimate_position
+from contournode.pipeline.region import Region, bounding_box, regions_from
 
 LUNGS = ("Lung_L", "Lung_R")
 _LEAST_LUNG_ML = 400
@@ -41,13 +41,13 @@ def find_thorax(model: Model, image: Volume) -> Thorax:
     corners_mm = image.lattice.corners_mm()
     if np.ptp(corners_mm, axis=0).max() > _LONGEST_SCAN_MM:
         raise UnsafeScanError(f"The scan spans over {_LONGEST_SCAN_MM} mm; check its pixel spacing and positions.")
-    seen = survey(image)
+    seen = estimate_position(image)
     is_a_chest = seen.lung_ml >= _LEAST_LUNG_ML
     if is_a_chest and AS_STATED not in seen.positions:
         raise _wrong(seen.positions[0])
     grid = Grid.covering(corners_mm, network.stage.spacing_mm)
-    hu = image.on(grid, outside=AIR_HU)
-    patient = box_of(ndimage.minimum_filter(hu[0].cpu().numpy() > AERATED_HU, (1, 3, 3)), margin=4)
+    hu = image.resample(grid, outside=AIR_HU)
+    patient = bounding_box(ndimage.minimum_filter(hu[0].cpu().numpy() > AERATED_HU, (1, 3, 3)), margin=4)
     if patient is None:
         raise _no_thorax("it holds only air")
     grid = grid.cropped(patient)
@@ -80,7 +80,7 @@ def _no_thorax(why: str) -> NotOurScanError:
     return NotOurScanError(f"No thorax was found in the scan ({why}); send a CT that covers the chest.")
 
 
-def _wrong(position: Position) -> UnsafeScanError:
+def _wrong(position: PatientPosition) -> UnsafeScanError:
     return UnsafeScanError(f"{position.fault}; check the patient position set at the scanner.")
 
 
@@ -106,19 +106,21 @@ def _lack_of_a_spine(rough: dict[str, Region], image: Volume) -> str | None:
     return None if is_a_canal else "no vertebrae lie between the air spaces"
 
 
-def _likeliest(positions: Sequence[Position], network: Network, coarse: Volume, logits: Volume) -> Position:
+def _likeliest(
+    positions: Sequence[PatientPosition], network: Network, coarse: Volume, logits: Volume
+) -> PatientPosition:
     """Where the image leaves a choice, the network doubts least the chest that lies as those it learned from."""
-    doubts = {}
+    uncertainties = {}
     for position in positions:
         if position == AS_STATED:
-            doubts[position] = _doubt(logits) / _SURER
+            uncertainties[position] = _uncertainty(logits) / _SURER
         else:
             hu = position.righted(coarse.values)
             grid = Grid((0, 0, 0), network.stage.spacing_mm, (hu.shape[1], hu.shape[2], hu.shape[3]))
-            doubts[position] = _doubt(network.predict(Volume(hu, grid), grid))
-    return min(doubts, key=doubts.__getitem__)
+            uncertainties[position] = _uncertainty(network.predict(Volume(hu, grid), grid))
+    return min(uncertainties, key=uncertainties.__getitem__)
 
 
-def _doubt(logits: Volume) -> float:
+def _uncertainty(logits: Volume) -> float:
     probabilities = logits.values.softmax(0)
     return float((1 - probabilities.amax(0)).sum() / (1 - probabilities[0]).sum())

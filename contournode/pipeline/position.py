@@ -16,7 +16,7 @@ from torch.nn import functional
 from contournode.anatomy.structures import AIR_HU
 from contournode.geometry.grids import Floats, Grid
 from contournode.geometry.volume import Volume
-from contournode.pipeline.region import box_of, grown, shrunk
+from contournode.pipeline.region import bounding_box, dilated, eroded
 
 AERATED_HU = -400
 
@@ -38,7 +38,7 @@ Image = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Position:
+class PatientPosition:
     """How a patient lies, against what the scan's header says."""
 
     quarter_turns: int = 0  # about the long axis, that bring the spine to the back
@@ -64,31 +64,31 @@ class Position:
         return f"The anatomy is turned, as when a patient who lies {' '.join(true)} is entered as {' '.join(entered)}"
 
 
-AS_STATED = Position()
-POSITIONS = tuple(Position(turns, is_feet_first) for turns, is_feet_first in product(range(4), (False, True)))
+AS_STATED = PatientPosition()
+POSITIONS = tuple(PatientPosition(turns, is_feet_first) for turns, is_feet_first in product(range(4), (False, True)))
 
 
 @dataclass(frozen=True)
-class Survey:
+class PositionEstimate:
     """Of the lungs that lie within ribs."""
 
     lung_ml: float = 0
-    positions: tuple[Position, ...] = POSITIONS  # those that the image allows, the likeliest first
+    positions: tuple[PatientPosition, ...] = POSITIONS  # those that the image allows, the likeliest first
 
 
-def survey(image: Volume) -> Survey:
+def estimate_position(image: Volume) -> PositionEstimate:
     hu = averaged(image).values[0].cpu().numpy()
     lungs = _lungs(hu)
     lungs[lungs.sum(axis=(1, 2)) < _LEAST_SECTION_VOXELS] = False
-    slices, box = np.flatnonzero(lungs.any(axis=(1, 2))), box_of(lungs, margin=12)
+    slices, box = np.flatnonzero(lungs.any(axis=(1, 2))), bounding_box(lungs, margin=12)
     if box is None or len(slices) < _LEAST_SLICES:
-        return Survey()
+        return PositionEstimate()
     chest = np.s_[slices[0] : slices[-1] + 1]
     body_centre = ndimage.center_of_mass(((hu[chest] > _FLESH_HU) | lungs[chest]).sum(axis=0))
     hu, lungs = hu[chest, box[1], box[2]], lungs[chest, box[1], box[2]]
     bone = _thin_bone(hu)
-    if np.count_nonzero((bone > 40) & grown(lungs, 3)) < _LEAST_RIB_SHARE * lungs.sum():
-        return Survey()
+    if np.count_nonzero((bone > 40) & dilated(lungs, 3)) < _LEAST_RIB_SHARE * lungs.sum():
+        return PositionEstimate()
 
     # A cut field of view moves the body's centre. An airless lung moves the lungs' out of the mediastinum.
     centres, middle = [np.subtract(body_centre, (box[1].start, box[2].start))], _middle(lungs)
@@ -106,7 +106,7 @@ def survey(image: Volume) -> Survey:
             positions += view.positions(slope)
     if sum(not position.is_mirrored for position in positions) > 1:  # the ribs do not bear one spine out
         positions += [position for position in POSITIONS if position not in positions]
-    return Survey(float(lungs.sum() * _VOXEL_ML), tuple(positions))
+    return PositionEstimate(float(lungs.sum() * _VOXEL_ML), tuple(positions))
 
 
 def averaged(image: Volume) -> Volume:
@@ -121,7 +121,7 @@ def averaged(image: Volume) -> Volume:
         binned = torch.cat([functional.avg_pool2d(slab, (rows, columns)) for slab in slabs])
         image = Volume(binned[None], stack.binned(rows, columns))
     grid = Grid.covering(image.lattice.corners_mm(), (_VOXEL_MM,) * 3)
-    return Volume(image.on(grid, outside=AIR_HU), grid)
+    return Volume(image.resample(grid, outside=AIR_HU), grid)
 
 
 def _lungs(hu: Image) -> Mask:
@@ -132,14 +132,14 @@ def _lungs(hu: Image) -> Mask:
         walls += before >= 3
         walls += np.take(before, [-1], axis) - before >= 3
     air = (hu < AERATED_HU) & (walls >= 3)
-    core = shrunk(air) & (hu > _DARKEST_LUNG_HU - 25)
+    core = eroded(air) & (hu > _DARKEST_LUNG_HU - 25)
     pieces, _ = ndimage.label(core)
     owners = pieces[core]
     sizes = np.bincount(owners, minlength=1)
     is_lung = sizes * _VOXEL_ML > 30
     is_lung &= np.bincount(owners, walls[core] == 4, 1) > 0.3 * sizes
     is_lung &= np.bincount(owners, hu[core], 1) > _DARKEST_LUNG_HU * sizes
-    return grown(is_lung[pieces]) & air
+    return dilated(is_lung[pieces]) & air
 
 
 def _thin_bone(hu: Image) -> Image:
@@ -186,18 +186,21 @@ class _View:
         back, left = np.indices(lungs.shape[1:]) - _middle(lungs)[:, None, None]
         return cls(quarter_turns, lungs, bone, back, left, np.rot90(left_of_spine, quarter_turns))
 
-    def positions(self, rib_slope: float) -> list[Position]:
+    def positions(self, rib_slope: float) -> list[PatientPosition]:
         head_is_up = rib_slope + self._doming() + self._taper_mm() / 200
-        likeliest = [Position(self.quarter_turns, head_is_up < 0), Position(self.quarter_turns, head_is_up >= 0)]
+        likeliest = [
+            PatientPosition(self.quarter_turns, head_is_up < 0),
+            PatientPosition(self.quarter_turns, head_is_up >= 0),
+        ]
         positions = likeliest[: 1 if abs(head_is_up) > _SURE_OF_THE_HEAD else 2]
-        return positions + [Position(is_mirrored=True)] * (AS_STATED in positions and self._might_be_mirrored())
+        return positions + [PatientPosition(is_mirrored=True)] * (AS_STATED in positions and self._might_be_mirrored())
 
     def rib_slope(self) -> float:
         """From -1 to 1. Ribs fall towards the feet on their way round from the spine, which any few slices show."""
         up, back, left = np.array(np.gradient(ndimage.gaussian_filter(self.bone, 0.9)))
         onward = left * np.sign(self.left) * self.back - back * np.abs(self.left)
         onward /= np.hypot(self.back, self.left) + 1
-        wall = grown(self.lungs, 4, 4) & (np.abs(self.left_of_spine) > _BESIDE_SPINE_VOXELS)
+        wall = dilated(self.lungs, 4, 4) & (np.abs(self.left_of_spine) > _BESIDE_SPINE_VOXELS)
         wall &= self.back > -0.7 * np.abs(self.left)  # the cartilages in front rise again
         up, onward = up[1:-1][wall[1:-1]], onward[1:-1][wall[1:-1]]
         return float(up @ onward / (np.linalg.norm(up) * np.linalg.norm(onward) + 1e-6))

@@ -47,15 +47,15 @@ class Region:
         return Volume(torch.from_numpy(self.field)[None], self.grid)
 
     def field_on(self, lattice: Lattice, box: Box | None = None) -> NDArray[np.float32]:
-        return self.as_volume().on(lattice, box=box, outside=-SURE)[0].numpy()
+        return self.as_volume().resample(lattice, box=box, outside=-SURE)[0].numpy()
 
     def hu(self, image: Volume) -> NDArray[np.float32]:
         """The image on this region's grid; NaN outside the scan."""
-        return image.on(self.grid, outside=torch.nan)[0].cpu().numpy()
+        return image.resample(self.grid, outside=torch.nan)[0].cpu().numpy()
 
     def keeping(self, kept: NDArray[np.bool_]) -> "Region | None":
         """Drop the structure's voxels outside `kept`, and shrink the box to what is left."""
-        box = box_of(self.mask & kept)
+        box = bounding_box(self.mask & kept)
         if box is None:
             return None
         field = np.where(self.mask[box] & ~kept[box], np.float32(-SURE), self.field[box])
@@ -82,7 +82,7 @@ def holes_in_slices(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return np.asarray(enclosed[spaces])
 
 
-def grown(mask: NDArray[np.bool_], pixels: int = 1, slices: int = 0) -> NDArray[np.bool_]:
+def dilated(mask: NDArray[np.bool_], pixels: int = 1, slices: int = 0) -> NDArray[np.bool_]:
     """Dilate by a box. Shifts are many times quicker than a general filter."""
     wider = mask.copy()
     for axis, steps in enumerate((slices, pixels, pixels)):
@@ -93,11 +93,11 @@ def grown(mask: NDArray[np.bool_], pixels: int = 1, slices: int = 0) -> NDArray[
     return wider
 
 
-def shrunk(mask: NDArray[np.bool_], pixels: int = 1) -> NDArray[np.bool_]:
-    return ~grown(~mask, pixels)
+def eroded(mask: NDArray[np.bool_], pixels: int = 1) -> NDArray[np.bool_]:
+    return ~dilated(~mask, pixels)
 
 
-def box_of(mask: NDArray[np.bool_], *, margin: int = 2) -> Box | None:
+def bounding_box(mask: NDArray[np.bool_], *, margin: int = 2) -> Box | None:
     plane = np.asarray(mask.any(axis=0))
     spans = [np.flatnonzero(present) for present in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
     if not len(spans[0]):
@@ -111,7 +111,7 @@ def regions_from(logits: Volume, labels: Sequence[str]) -> dict[str, Region]:
     best = logits.values.amax(0)
     regions = {}
     for channel, label in enumerate(labels, start=1):
-        box = box_of((logits.values[channel] == best).cpu().numpy())
+        box = bounding_box((logits.values[channel] == best).cpu().numpy())
         if box is None:
             continue
         block = logits.values[:, box[0], box[1], box[2]]

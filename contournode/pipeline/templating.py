@@ -6,13 +6,13 @@ from functools import cached_property
 
 from contournode.anatomy.structures import Structure
 from contournode.anatomy.targets import fills
-from contournode.config.template_entries import Entry
+from contournode.config.template_entries import TemplateEntry
 from contournode.config.templates import Template
 from contournode.errors import UnsafeScanError
 from contournode.geometry.contours import Contour, Roi
 from contournode.geometry.grids import SliceStack
-from contournode.pipeline.inheriting import heir_of
-from contournode.pipeline.shapes.solids import Solid
+from contournode.pipeline.provenance import derived_from
+from contournode.pipeline.shapes.solids import SlicePolygons
 from contournode.pipeline.tracing import cut_off_at
 from contournode.results import DrawnStructure, Note, NoteKind, StructureSet
 
@@ -26,8 +26,8 @@ class _Made:
     clinic_sources: tuple[str, ...] = ()
 
     @cached_property
-    def solid(self) -> Solid:
-        return Solid.from_contours(self.contours, self.stack)
+    def solid(self) -> SlicePolygons:
+        return SlicePolygons.from_contours(self.contours, self.stack)
 
 
 @dataclass(frozen=True)
@@ -75,21 +75,21 @@ def apply_template(drawn: StructureSet, template: Template, clinic_rois: Sequenc
     return replace(drawn, structures=structures, set_notes=(*notes, *absent))
 
 
-def _filled(entry: Entry, clinic_rois: Sequence[Roi], stack: SliceStack) -> _Step:
+def _filled(entry: TemplateEntry, clinic_rois: Sequence[Roi], stack: SliceStack) -> _Step:
     rois = [roi for roi in clinic_rois if roi.contours and fills(roi.structure, entry.name)]
     if not rois:
         return _Awaited(entry.name)
-    solid = Solid.union([Solid.from_contours(roi.contours, stack) for roi in rois])
+    solid = SlicePolygons.union([SlicePolygons.from_contours(roi.contours, stack) for roi in rois])
     return _Made(solid.contours(), stack, (), entry.name, tuple(roi.structure.name for roi in rois))
 
 
-def _make(entry: Entry, inputs: dict[str, _Step]) -> _Step:
+def _make(entry: TemplateEntry, inputs: dict[str, _Step]) -> _Step:
     parts = {name: part for name, part in inputs.items() if isinstance(part, _Made)}
     if lacking := [part for name, part in inputs.items() if name not in parts]:
         return next((part for part in lacking if isinstance(part, Note)), lacking[0])
     if entry.is_copy:
         return parts[entry.united[0]]
-    solid = Solid.union([parts[name].solid for name in entry.united]).with_margin(entry.margin_mm.by_axis)
+    solid = SlicePolygons.union([parts[name].solid for name in entry.united]).with_margin(entry.margin_mm.by_axis)
     for name in entry.within:
         solid = solid.within(parts[name].solid)
     for name in entry.minus:
@@ -99,7 +99,7 @@ def _make(entry: Entry, inputs: dict[str, _Step]) -> _Step:
     return _Made(solid.contours(), solid.stack, tuple(sources), _recipe(entry), tuple(clinic_sources))
 
 
-def _recipe(entry: Entry) -> str:
+def _recipe(entry: TemplateEntry) -> str:
     steps = [" and ".join(entry.united) + (f" with a margin of {entry.margin_mm}" if entry.margin_mm else "")]
     return ", ".join([*steps, *(f"within {name}" for name in entry.within), *(f"less {name}" for name in entry.minus)])
 
@@ -113,4 +113,4 @@ def _described(label: Structure, shape: _Made, drawn: StructureSet) -> DrawnStru
     notes = (Note(label.name, NoteKind.CUT, f"drawn as far as the scan's {limits}"),) if limits else ()
     theirs = f", from the clinic's {' and '.join(shape.clinic_sources)}" if shape.clinic_sources else ""
     made = DrawnStructure(label, shape.contours, shape.stack, notes=notes)
-    return heir_of(made, sources, f"Derived: {shape.recipe}{theirs}.")
+    return derived_from(made, sources, f"Derived: {shape.recipe}{theirs}.")

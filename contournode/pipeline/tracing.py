@@ -35,7 +35,7 @@ def trace_resampled(field: Volume, box: Box, stack: SliceStack) -> tuple[Contour
     contours: list[Contour] = []
     for first in range(slices.start, slices.stop, slices_at_once):
         slab = slice(first, min(first + slices_at_once, slices.stop)), rows, columns
-        contours += trace_field(field.on(stack, box=slab, outside=-SURE)[0].numpy(), slab, stack)
+        contours += trace_field(field.resample(stack, box=slab, outside=-SURE)[0].numpy(), slab, stack)
     return tuple(contours)
 
 

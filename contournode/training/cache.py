@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 from contournode.errors import ConfigError, ContournodeError, needing_extra
 from contournode.training.case import Case, read_case, write_case
 from contournode.training.recipe import Recipe
-from contournode.training.selection import Selection
+from contournode.training.selection import TrainingSplit
 
 if TYPE_CHECKING:
     from contournode.training.listing import Listed
@@ -100,7 +100,7 @@ def as_cached(cache: Path, recipe: Recipe) -> Recipe:
     """The recipe with the structures and split of the data set that filled the cache, if one did."""
     if not (cache / _SELECTION).exists():
         return recipe
-    selection = Selection.model_validate_json((cache / _SELECTION).read_bytes())
+    selection = TrainingSplit.model_validate_json((cache / _SELECTION).read_bytes())
     return selection.applied_to(recipe)
 
 

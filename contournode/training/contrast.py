@@ -21,7 +21,7 @@ _FAT_HU = -90
 def without_contrast(case: Case) -> NDArray[np.float32]:
     """Bring enhanced blood and muscle down to plain blood, keeping their noise. A plain scan is left as it is."""
     hu = case.hu.astype(np.float32)
-    labelled = Volume(torch.from_numpy(case.labels > 0)[None], case.label_grid).on(case.grid, outside=0)[0] > 0.5
+    labelled = Volume(torch.from_numpy(case.labels > 0)[None], case.label_grid).resample(case.grid, outside=0)[0] > 0.5
     if not labelled.any() or np.median(hu[labelled.numpy()]) < _ENHANCED_HU:
         return hu
     smooth = ndimage.median_filter(hu, (1, 3, 3))

@@ -15,7 +15,7 @@ from contournode.geometry.grids import Grid, box_around, padded
 from contournode.geometry.volume import Volume
 from contournode.model.folder import Model, write_manifest
 from contournode.model.manifest import Manifest
-from contournode.pipeline.region import box_of, regions_from
+from contournode.pipeline.region import bounding_box, regions_from
 from contournode.training.case import Case
 
 _STEPS = 5
@@ -123,10 +123,10 @@ class _Patient:
     def __init__(self, model: Model, case: Case, device: torch.device) -> None:
         self._case, self._labels = case, model.manifest.labels
         image = Volume(torch.from_numpy(case.hu)[None].to(device), case.grid)
-        drawn = box_of(case.labels > 0)
+        drawn = bounding_box(case.labels > 0)
         assert drawn is not None
         self._logits = model.segment(image, padded(case.label_grid.cropped(drawn).corners_mm(), _MARGIN_MM))
-        self._hu = image.on(self._logits.lattice, outside=AIR_HU)[0]
+        self._hu = image.resample(self._logits.lattice, outside=AIR_HU)[0]
         self._sizes = np.bincount(case.labels.ravel(), minlength=len(self._labels) + 1)
 
     def dice(self, parameters: CrfParameters) -> Scores:

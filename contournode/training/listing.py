@@ -10,7 +10,7 @@ from contournode.errors import ConfigError, ContournodeError
 from contournode.formats.dicom.series import files_in
 from contournode.formats.nifti import is_nifti
 from contournode.training.recipe import Recipe, Source
-from contournode.training.selection import Selection, select
+from contournode.training.selection import TrainingSplit, select
 from contournode.training.transfer import require_unseen
 
 
@@ -32,7 +32,7 @@ class Listed:
 
 def list_patients(
     data: Path, recipe: Recipe, report: Callable[[str], None], structures: Sequence[str], mr: Path | None
-) -> tuple[list[Listed], Selection | None]:
+) -> tuple[list[Listed], TrainingSplit | None]:
     """With what a data set decides in place of the recipe, if `data` is one."""
     if is_cohort(data):
         return _of_data_set(data, recipe, report, structures, mr)
@@ -66,7 +66,7 @@ def _of_sources(data: Path, recipe: Recipe) -> list[Listed]:
 
 def _of_data_set(
     data: Path, recipe: Recipe, report: Callable[[str], None], structures: Sequence[str], mr: Path | None
-) -> tuple[list[Listed], Selection]:
+) -> tuple[list[Listed], TrainingSplit]:
     cohort = read_cohort(data)
     selection = select(cohort, recipe, structures, mr)
     for patient in cohort.in_split("test"):

@@ -21,7 +21,7 @@ from contournode.training.checkpoint import restore_checkpoint, save_checkpoint
 from contournode.training.history import Progress, append_history, read_history, rewind_history
 from contournode.training.loss import segmentation_loss
 from contournode.training.optimiser import Optimiser
-from contournode.training.patches import PatchSampler, Patient
+from contournode.training.patches import CachedPatient, PatchSampler
 from contournode.training.recipe import Recipe, StageRecipe
 from contournode.training.schedule import EpochSchedule, Schedule, StepSchedule
 from contournode.training.transfer import inherited_card, inherited_patients, load_encoder, transfer_weights
@@ -108,7 +108,7 @@ class _StageTraining:
         self._previous_logits = previous_logits
         self._mixed_precision = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         patients = [
-            Patient(case, as_prior(previous_logits[case]) if previous_logits else None, device) for case in cases
+            CachedPatient(case, as_prior(previous_logits[case]) if previous_logits else None, device) for case in cases
         ]
         self._validation = [p for p in patients if p.case.patient in recipe.validation and p.centres_mm]
         training = [patient for patient in patients if patient.case.patient not in recipe.validation]

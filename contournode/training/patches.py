@@ -31,7 +31,7 @@ _CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
-class Batch:
+class PatchBatch:
     hu: Tensor  # (batch, 1, z, y, x)
     prior: Tensor | None
     labels: Tensor  # (batch, z, y, x)
@@ -39,7 +39,7 @@ class Batch:
     mr: Tensor | None  # blank for a patient who has none, and whenever it is dropped
 
 
-class Patient:
+class CachedPatient:
     """A case, made ready for sampling on a device."""
 
     def __init__(self, case: Case, prior: Volume | None, device: torch.device = _CPU) -> None:
@@ -77,11 +77,11 @@ class Patient:
         return labels, self._allowed[:, row]
 
 
-View = tuple[Patient, Floats]  # and the point on which the patch is centred
+View = tuple[CachedPatient, Floats]  # and the point on which the patch is centred
 
 
 class PatchSampler:
-    def __init__(self, patients: Sequence[Patient], labels: Sequence[str], stage: StageRecipe) -> None:
+    def __init__(self, patients: Sequence[CachedPatient], labels: Sequence[str], stage: StageRecipe) -> None:
         self._patients = patients
         self._stage = stage
         self._focus = {number: stage.focus.get(label, 1) for number, label in enumerate(labels, start=1)}
@@ -92,7 +92,7 @@ class PatchSampler:
             raise ConfigError(f"The stage {stage.name} gives no training patient a share; correct its source_shares.")
         self._chances = shares / shares.sum()
 
-    def batch(self, random: Generator, views: Sequence[View] | None = None) -> Batch:
+    def batch(self, random: Generator, views: Sequence[View] | None = None) -> PatchBatch:
         """Patches at the views, or else wherever the recipe's shares and focus put them."""
         chosen = views or (self._any_view(random) for _ in range(self._stage.batch))
         hu, prior, labels, allowed, mr = (
@@ -100,7 +100,7 @@ class PatchSampler:
             for parts in zip(*(self._patch(random, *view) for view in chosen), strict=True)
         )
         assert hu is not None and labels is not None and allowed is not None
-        return Batch(hu, prior, labels, allowed, mr)
+        return PatchBatch(hu, prior, labels, allowed, mr)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -129,7 +129,7 @@ class PatchSampler:
         patient = self._patients[random.choice(len(self._patients), p=self._chances)]
         return patient, self._centre_mm(random, patient)
 
-    def _centre_mm(self, random: Generator, patient: Patient) -> Floats:
+    def _centre_mm(self, random: Generator, patient: CachedPatient) -> Floats:
         weights = np.array([self._focus[number] for number in patient.centres_mm])
         if not weights.sum() or random.random() < self._stage.anywhere:
             return patient.case.grid.to_patient(random.random(3) * patient.case.grid.shape)
@@ -137,7 +137,7 @@ class PatchSampler:
         return np.asarray(random.choice(centres_mm))
 
     def _patch(
-        self, random: Generator, patient: Patient, centre_mm: Floats
+        self, random: Generator, patient: CachedPatient, centre_mm: Floats
     ) -> tuple[Tensor, Tensor | None, Tensor, Tensor, Tensor | None]:
         stage, limits = self._stage, self._stage.augmentation
         placement = Placement.around(centre_mm, stage.patch, stage.spacing_mm, limits, random, patient.device)
@@ -173,7 +173,7 @@ class PatchSampler:
         lung = torch.stack([labels == number for number in self._lungs]).any(0)
         return lung | ((functional.max_pool3d(lung[None].float(), 3, 1, 1)[0] > 0) & (labels == 0))
 
-    def _prior(self, random: Generator, patient: Patient, placement: Placement) -> Tensor | None:
+    def _prior(self, random: Generator, patient: CachedPatient, placement: Placement) -> Tensor | None:
         """The last stage is too sure of the patients that it was trained on, so its answer is displaced or lost."""
         if patient.prior is None:
             return None
@@ -182,7 +182,7 @@ class PatchSampler:
         prior = displaced.warped(random, limits.prior_shift_mm / 2).sample(patient.prior, outside=0)
         return prior.zero_() if random.random() < limits.prior_dropout_probability else prior
 
-    def _mr(self, random: Generator, patient: Patient, placement: Placement) -> Tensor | None:
+    def _mr(self, random: Generator, patient: CachedPatient, placement: Placement) -> Tensor | None:
         if not self._stage.mr_channel:
             return None
         if patient.mr is None or random.random() < self._stage.augmentation.mr_dropout_probability:

@@ -75,7 +75,7 @@ def _upright_grid(stack: SliceStack, finest_mm: Triple) -> Grid:
 
 def _image(data: PatientData, finest_mm: Triple) -> tuple[NDArray[np.int16], Grid]:
     grid = _upright_grid(data.stack, finest_mm)
-    upright = planning_volume(data.hu, data.stack).on(grid, outside=AIR_HU)[0].clamp(AIR_HU, 3000).short().numpy()
+    upright = planning_volume(data.hu, data.stack).resample(grid, outside=AIR_HU)[0].clamp(AIR_HU, 3000).short().numpy()
     tissue = ndimage.binary_opening(upright > _TISSUE_HU, np.ones((1, 3, 3), bool))
     if not tissue.any():
         raise ContournodeError("The CT holds nothing denser than lung; check that it is in HU.")

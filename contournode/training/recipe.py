@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, Valida
 from contournode.crf.parameters import CrfParameters
 from contournode.errors import ConfigError
 from contournode.model.manifest import MODEL_NAME, Card, SearchRegion
-from contournode.model.stage import Section, Stage, Vgg16Architecture
+from contournode.model.stage import FrozenModel, Stage, Vgg16Architecture
 from contournode.training.loss import Loss
 from contournode.training.recipe_files import read_keys
 
@@ -17,7 +17,7 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Change = Annotated[float, Field(ge=0, lt=1)]
 
 
-class Source(Section):
+class Source(FrozenModel):
     """Patients stored alike, each in a folder named for them."""
 
     name: str = Field(pattern=r"^[a-z0-9_-]+$")
@@ -43,7 +43,7 @@ def _path_of(pattern: str, folder: Path) -> Path:
     return Path(pattern.replace("{patient}", folder.name)) if "{patient}" in pattern else folder / pattern
 
 
-class Augmentation(Section):
+class Augmentation(FrozenModel):
     """Upper limits; each sample draws its own amounts."""
 
     rotation_degrees: tuple[float, float, float] = (15, 8, 8)  # about z, y and x
@@ -70,7 +70,7 @@ class Augmentation(Section):
     mr_dropout_probability: Annotated[float, Field(gt=0, le=1)] = 0.5  # never 0, since the node has no MR to give
 
 
-class Epochs(Section):
+class Epochs(FrozenModel):
     """An epoch shows each patient once, centred on their structures, or each slice if the patch is one thick."""
 
     count: PositiveInt
@@ -113,7 +113,7 @@ class StageRecipe(Stage):
         return Stage.model_validate(self.model_dump(include=set(Stage.model_fields)))
 
 
-class Recipe(Section):
+class Recipe(FrozenModel):
     name: str = Field(pattern=MODEL_NAME)
     labels: tuple[str, ...] = Field(min_length=1, max_length=254)
     other_structures: bool = False  # also learn a data set's structures that are outside our vocabulary

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from contournode.anatomy.structures import BODY, CORONARIES, STRUCTURES, can_fit_coronaries
 from contournode.errors import ConfigError
-from contournode.model.stage import Section
+from contournode.model.stage import FrozenModel
 from contournode.training.recipe import DATA_SET, Recipe, Source
 
 if TYPE_CHECKING:
     from contournode.datasets.index import Cohort
 
 
-class Selection(Section):
+class TrainingSplit(FrozenModel):
     """It is kept in the cache, so that training can go on without the data set. Patients are identities, not names."""
 
     labels: tuple[str, ...]
@@ -42,7 +42,7 @@ class Selection(Section):
         return {label: value for label, value in by_label.items() if label in self.labels}
 
 
-def select(cohort: "Cohort", recipe: Recipe, structures: Sequence[str] = (), mr: Path | None = None) -> Selection:
+def select(cohort: "Cohort", recipe: Recipe, structures: Sequence[str] = (), mr: Path | None = None) -> TrainingSplit:
     """A structure that no training patient has is dropped: nothing would keep it from spreading."""
     drawn = {name for patient in cohort.in_split("training") for name in patient.structures}
     if BODY.name in structures:
@@ -55,7 +55,7 @@ def select(cohort: "Cohort", recipe: Recipe, structures: Sequence[str] = (), mr:
         raise ConfigError(
             f"No training patient has any of {', '.join(recipe.labels)}; choose another recipe, or give --structures."
         )
-    return Selection(
+    return TrainingSplit(
         labels=labels,
         open_ended=tuple(name for name in cohort.open_ended if name in labels),
         validation=tuple(patient.identity for patient in cohort.in_split("validation")),

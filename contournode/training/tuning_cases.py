@@ -9,7 +9,7 @@ from contournode.model.manifest import Manifest
 from contournode.training.cache import cached_patients
 from contournode.training.case import Case
 from contournode.training.recipe import load_recipe
-from contournode.training.selection import Selection
+from contournode.training.selection import TrainingSplit
 
 
 def cached_validation_cases(cache: Path, manifest: Manifest) -> list[Case]:
@@ -30,7 +30,7 @@ def data_set_validation_cases(data: Path, manifest: Manifest) -> list[Case]:
 
     cohort = read_cohort(data)
     open_ended = tuple(name for name in cohort.open_ended if name in manifest.labels)
-    selection = Selection(labels=manifest.labels, open_ended=open_ended, validation=(), test=())
+    selection = TrainingSplit(labels=manifest.labels, open_ended=open_ended, validation=(), test=())
     recipe = selection.applied_to(load_recipe("cardiac" if are_substructures(manifest.labels) else "thoracic"))
     trained_on = marks_of(manifest.patients.training)
     return [

@@ -16,8 +16,8 @@ from contournode.formats.dicom.series import read_scan
 from contournode.geometry.contours import rasterise
 from contournode.geometry.grids import Grid
 from contournode.model.folder import BUNDLED, read_manifest, write_manifest
-from contournode.model.lineup import Lineup
 from contournode.model.manifest import Patients
+from contournode.model.registry import ModelRegistry
 from contournode.phantoms.thorax import ct_images
 from contournode.phantoms.thorax_anatomy import draw_thorax
 from contournode.pipeline.contouring import Pipeline
@@ -200,5 +200,5 @@ def test_each_structure_of_a_lineup_belongs_to_one_model(model):
     edit(model, labels=("Heart", "Thymus"), doubt_limits={}, least_stage_dice={}, validation_dice={})
     config = ContouringConfig(extra_models=(model,))
     owners = [(name, each.manifest.name) for each in find_candidates((), config) for name in each.structures]
-    assert sorted(name for name, _ in owners) == sorted(Lineup(config).names)
+    assert sorted(name for name, _ in owners) == sorted(ModelRegistry(config).names)
     assert {("Heart", "copy"), ("Thymus", "copy"), ("Body", "thoracic"), ("Valve_Mitral", "cardiac")} < set(owners)

@@ -23,7 +23,7 @@ def ramp_volume(lattice):
 @pytest.mark.parametrize("orientation", ORIENTATIONS)
 def test_values_stay_at_their_place_in_the_patient(orientation):
     stack = make_stack(UNEVEN_Z_MM, orientation=orientation, rows=40, columns=30, spacing_mm=(0.8, 1.3))
-    assert np.allclose(ramp_volume(stack).on(GRID, outside=np.nan)[0], ramp(GRID), atol=0.01)
+    assert np.allclose(ramp_volume(stack).resample(GRID, outside=np.nan)[0], ramp(GRID), atol=0.01)
 
 
 @pytest.mark.parametrize("orientation", ORIENTATIONS)
@@ -31,7 +31,7 @@ def test_a_block_of_the_scan_gets_the_grids_values(orientation):
     stack = make_stack(UNEVEN_Z_MM, orientation=orientation, rows=12, columns=9, spacing_mm=(0.8, 1.3))
     box = (slice(3, 4), slice(2, 11), slice(1, 5))
     source = ramp_volume(Grid.centred((0, 0, 0), (3, 2, 2), (20, 20, 20)))
-    assert np.allclose(source.on(stack, box=box, outside=np.nan)[0], ramp(stack)[box], atol=0.01)
+    assert np.allclose(source.resample(stack, box=box, outside=np.nan)[0], ramp(stack)[box], atol=0.01)
 
 
 @pytest.mark.parametrize("orientation", ["HFS", "FFP", "FFDL"])
@@ -42,15 +42,15 @@ def test_slabs_of_any_type_get_the_values_of_the_slow_way(monkeypatch, orientati
     source = Volume(torch.tensor(np.random.default_rng(0).integers(-1, 2, (3, *stack.shape)) * 30000).to(dtype), stack)
     wider = Grid.centred((0.33, 0.21, 0.1), (1.7, 1.1, 0.7), (29, 11, 17))
     expected = source.at(torch.tensor(map_indices(wider, whole(wider.shape), stack)).float(), outside=-7)
-    assert torch.allclose(source.on(wider, outside=-7), expected, atol=1e-5 * float(source.values.max()))
+    assert torch.allclose(source.resample(wider, outside=-7), expected, atol=1e-5 * float(source.values.max()))
 
 
 def test_the_same_voxels_are_a_copy_and_far_ones_are_outside():
     source = ramp_volume(GRID)
-    same = source.on(GRID, outside=np.nan)
+    same = source.resample(GRID, outside=np.nan)
     assert torch.equal(same, source.values)
     assert not np.shares_memory(same.numpy(), source.values.numpy())
-    assert source.on(Grid((900, 0, 0), (1, 1, 1), (2, 1, 3)), outside=-9).flatten().tolist() == [-9] * 6
+    assert source.resample(Grid((900, 0, 0), (1, 1, 1), (2, 1, 3)), outside=-9).flatten().tolist() == [-9] * 6
 
 
 @pytest.mark.parametrize(("orientation", "separable"), [("FFDL", True), ("tilted", False)])
@@ -61,7 +61,7 @@ def test_only_oblique_scans_take_the_slow_way(orientation, separable):
 def test_a_scan_reaches_half_a_slice_past_its_ends():
     stack = make_stack((0, 4, 8))
     heights = Grid((0, 0, -3), (1.5, 1, 1), (10, 1, 1))
-    values = Volume(torch.ones(1, *stack.shape), stack).on(heights, outside=-9).flatten()
+    values = Volume(torch.ones(1, *stack.shape), stack).resample(heights, outside=-9).flatten()
     assert values.tolist() == pytest.approx([-9, *[1] * 8, -9])
 
 

@@ -36,7 +36,7 @@ def test_warped_atlases_in_other_places_are_brought_onto_the_scan(tmp_path, caps
     model = load_model(tmp_path / "atlas", torch.device("cpu"))
     assert len(model.manifest.patients.training) == 2
     logits = model.segment(Volume(torch.from_numpy(hu)[None], grid), grid.to_patient(np.argwhere(lungs)))
-    found = logits.on(grid, outside=0).argmax(0).numpy()
+    found = logits.resample(grid, outside=0).argmax(0).numpy()
     assert min(dice(found == value, lungs == value) for value in (1, 2)) > 0.9
 
     (tmp_path / "atlas" / "atlas-2-ct.nii.gz").unlink()

@@ -9,7 +9,7 @@ from contournode.anatomy.catalogue import CATALOGUE
 from contournode.geometry.volume import Volume
 from contournode.pipeline.region import SURE
 from contournode.pipeline.shapes.derived import adjust
-from contournode.pipeline.shapes.predicted import tidied
+from contournode.pipeline.shapes.predicted import postprocessed
 from tests.pipeline.shapes import GRID, POINTS_MM, ball, column, findings, region, regions
 
 X, Y, Z = np.moveaxis(POINTS_MM, -1, 0)
@@ -35,7 +35,7 @@ def test_the_trachea_runs_to_the_carina_and_shares_its_last_20_mm(seam_mm):
     depth_mm = np.minimum(10 - np.hypot(np.abs(X) - aside_mm, Y), Z + 30)
     labels = {"Trachea": depth_mm + (Z - seam_mm) / 100, "Bronchus_Prox": depth_mm - (Z - seam_mm) / 100}
     labels = {name: np.minimum(field, depth_mm) for name, field in labels.items()}
-    found = findings(tidied(regions(labels)))
+    found = findings(postprocessed(regions(labels)))
     found.image = Volume(torch.tensor(np.where(depth_mm > 3, -950.0, 30))[None], GRID)
     trachea, bronchi = adjusted(found).values()
     assert ends_mm(trachea)[0] == pytest.approx(CARINA_MM, abs=1.6)
@@ -61,5 +61,5 @@ def test_a_breast_stops_5_mm_under_the_skin():
 @pytest.mark.parametrize("name", ["Ribs", "VBs"])
 def test_bones_keep_their_pieces_and_lose_their_specks(name):
     bones = [ball((0, 0, -40), (30, 30, 30)), *(ball((x, 50, 40), (8, 8, 8)) for x in range(-70, 71, 20))]
-    kept = tidied({name: region(*bones, ball((60, -60, 8), (3, 3, 3)))})[name]
+    kept = postprocessed({name: region(*bones, ball((60, -60, 8), (3, 3, 3)))})[name]
     assert kept.volume_ml == region(*bones).volume_ml and ndimage.label(kept.mask)[1] == 9

@@ -70,7 +70,7 @@ def agreement(drawing, masks, stack, names=ORGANS):
         other = Volume(torch.from_numpy(rasterise(rois[name].contours, drawing.stack))[None], drawing.stack)
         box = ndimage.find_objects(ndimage.maximum_filter(masks[name][:, ::4, ::4], 5).view(np.uint8))[0]
         box = (box[0], *(slice(4 * axis.start, 4 * axis.stop) for axis in box[1:]))
-        scores[name] = dice(other.on(stack, box=box, outside=0)[0].numpy() > 0.5, masks[name][box])
+        scores[name] = dice(other.resample(stack, box=box, outside=0)[0].numpy() > 0.5, masks[name][box])
     return scores
 
 

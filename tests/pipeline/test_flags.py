@@ -10,9 +10,9 @@ import torch
 from contournode.geometry.contours import Contour
 from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
-from contournode.pipeline.flags.doubt import Doubt, doubts_from
 from contournode.pipeline.flags.scan import flag_scan
 from contournode.pipeline.flags.structure import flag_structures
+from contournode.pipeline.flags.uncertainty import Uncertainty, uncertainties_from
 from contournode.pipeline.flags.wording import flag_slices
 from contournode.pipeline.region import SURE, Region
 from tests.ct_files import make_stack, voxel_centres_mm
@@ -22,7 +22,7 @@ from tests.pipeline import shapes
 GRID = Grid.centred((0, -50, -120), (3, 4, 4), (101, 100, 100))
 STACK = GRID.as_stack()
 X, Y, Z = np.moveaxis(voxel_centres_mm(GRID), -1, 0)
-SURE_OF_IT = Doubt(Z[:, 0, 0], np.ones(101), np.zeros(101))
+SURE_OF_IT = Uncertainty(Z[:, 0, 0], np.ones(101), np.zeros(101))
 SKIN = [Contour(index, circle((49.5, 49.5), 42)) for index in range(101)]
 
 
@@ -47,15 +47,15 @@ CHEST = {
 }
 
 
-def flags_of(regions, stack, doubts=None, names=None):
+def flags_of(regions, stack, uncertainties=None, names=None):
     found = shapes.findings(regions, stack)
-    found.doubts = dict.fromkeys(regions, SURE_OF_IT) | (doubts or {})
+    found.uncertainties = dict.fromkeys(regions, SURE_OF_IT) | (uncertainties or {})
     return list(flag_structures(found, names or regions))
 
 
-def organ_flags(doubts=None, stack=STACK, **masks):
+def organ_flags(uncertainties=None, stack=STACK, **masks):
     organs = CHEST | {name: region(mask) for name, mask in masks.items()}
-    return flags_of(organs, stack, doubts)
+    return flags_of(organs, stack, uncertainties)
 
 
 def chest_hu():
@@ -106,7 +106,7 @@ def test_the_networks_doubt_is_flagged_where_it_lies():
     depth = np.where(rod(4, -52, 8), 12.0, -12.0)
     hazy = np.where(rod(4, -52, 14, (-150, -60)), np.where(np.abs(Z + 90) < 7, 0.1, 0.7), depth)
     sure, unsure = (
-        doubts_from(Volume(torch.tensor(np.stack([0 * field, field])), GRID), ["Esophagus"], {"Esophagus": 0.22})
+        uncertainties_from(Volume(torch.tensor(np.stack([0 * field, field])), GRID), ["Esophagus"], {"Esophagus": 0.22})
         for field in (depth, hazy)
     )
     assert organ_flags(sure) == []

@@ -15,8 +15,8 @@ from contournode.config.models import BUNDLED
 from contournode.errors import ConfigError, UnsafeScanError
 from contournode.geometry.grids import Grid
 from contournode.model import network
-from contournode.model.lineup import Lineup, Member
 from contournode.model.manifest import Accuracy
+from contournode.model.registry import ModelRegistry, RegisteredModel
 from contournode.phantoms.thorax_anatomy import draw_thorax
 from contournode.pipeline.contouring import Pipeline
 from contournode.pipeline.locate import find_thorax
@@ -98,15 +98,17 @@ def test_an_evaluated_model_is_not_named_and_its_test_scores_decide(hu, tmp_path
 
 def test_a_model_of_one_valve_replaces_that_valve_alone(tmp_path):
     folder = write_density_model(tmp_path / "valves", {"Valve_Mitral": COILS_HU})
-    usual, lineup = Lineup(ContouringConfig()), Lineup(ContouringConfig(extra_models=[folder]))
-    assert lineup.names == usual.names
-    assert lineup.members[-1].needs == ("Heart",) and lineup.drawn_by["Valve_Mitral"].folder == folder
-    assert set(usual.derived) - set(lineup.derived) == {"Valve_Mitral"}
+    usual, registry = ModelRegistry(ContouringConfig()), ModelRegistry(ContouringConfig(extra_models=[folder]))
+    assert registry.names == usual.names
+    assert registry.members[-1].needs == ("Heart",) and registry.drawn_by["Valve_Mitral"].folder == folder
+    assert set(usual.derived) - set(registry.derived) == {"Valve_Mitral"}
 
 
 def test_a_thoracic_model_without_a_heart_does_without_the_substructures(tmp_path):
-    lineup = Lineup(ContouringConfig(thoracic_model=write_density_model(tmp_path / "lungs", {"Lung_L": (-900, -500)})))
-    assert "Lung_L" in lineup.names and not {"Heart", "Ventricle_L", "Valve_Mitral"} & set(lineup.names)
+    registry = ModelRegistry(
+        ContouringConfig(thoracic_model=write_density_model(tmp_path / "lungs", {"Lung_L": (-900, -500)}))
+    )
+    assert "Lung_L" in registry.names and not {"Heart", "Ventricle_L", "Valve_Mitral"} & set(registry.names)
 
 
 @pytest.mark.parametrize(
@@ -115,11 +117,11 @@ def test_a_thoracic_model_without_a_heart_does_without_the_substructures(tmp_pat
 def test_needs_that_cannot_be_met_are_refused(tmp_path, needs, words):
     folders = [write_density_model(tmp_path / name, {name.upper(): COILS_HU}, needs=needs[name]) for name in needs]
     with pytest.raises(ConfigError, match=words):
-        Lineup(ContouringConfig(extra_models=folders))
+        ModelRegistry(ContouringConfig(extra_models=folders))
 
 
 def test_a_template_cannot_change_the_heart():
-    assert "A_Pulmonary" in Lineup(ContouringConfig()).needed_for(["Heart"])
+    assert "A_Pulmonary" in ModelRegistry(ContouringConfig()).needed_for(["Heart"])
 
 
 def test_stages_that_disagree_raise_a_flag(hu, tmp_path):
@@ -141,8 +143,8 @@ def test_a_model_folder_of_the_first_release_gives_what_it_gave(hu):
 def test_what_a_chest_model_draws_by_default_depends_on_the_sex_the_scan_and_the_catalogue(tmp_path, monkeypatch):
     bands_hu = {"Breast_L": (200, 240), "Humerus_L": (5000, 5100), "Breast_R": (5200, 5300), "Ribs": (5400, 5500)}
     folders = {"chest": write_density_model(tmp_path / "chest", bands_hu)}
-    monkeypatch.setattr("contournode.model.lineup.models_in_service", lambda _: folders)
-    monkeypatch.setattr(Member, "is_bundled", True)
+    monkeypatch.setattr("contournode.model.registry.models_in_service", lambda _: folders)
+    monkeypatch.setattr(RegisteredModel, "is_bundled", True)
     monkeypatch.setitem(CATALOGUE, "Ribs", CATALOGUE["Ribs"].model_copy(update={"by_default": False}))
     pipeline, hu = (
         Pipeline(ContouringConfig()),

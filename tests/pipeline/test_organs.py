@@ -5,7 +5,7 @@ from scipy import ndimage
 from contournode.errors import UnsafeScanError
 from contournode.pipeline.checks.impossible import impossible
 from contournode.pipeline.shapes.heart import with_a_flat_top
-from contournode.pipeline.shapes.predicted import tidied
+from contournode.pipeline.shapes.predicted import postprocessed
 from tests.pipeline.shapes import GRID, ball, column, region, regions, uniform_image
 
 
@@ -15,7 +15,7 @@ def pieces(shape):
 
 def test_a_broken_esophagus_is_bridged_and_says_so():
     broken = region(column(0, 0, 7, (-60, -10)), column(6, 4, 7, (10, 70)))
-    esophagus = tidied({"Esophagus": broken})["Esophagus"]
+    esophagus = postprocessed({"Esophagus": broken})["Esophagus"]
     assert (pieces(broken), pieces(esophagus)) == (2, 1)
     assert "interpolated over 21 mm" in esophagus.notes[0].text
     assert esophagus.volume_ml < 1.1 * broken.volume_ml
@@ -23,14 +23,14 @@ def test_a_broken_esophagus_is_bridged_and_says_so():
 
 def test_a_whole_cord_loses_only_the_stray_beside_it():
     cord = column(0, 30, 7, (-60, 70))
-    kept = tidied({"SpinalCord": region(cord, ball((40, 30, 0), (9, 9, 9)))})["SpinalCord"]
+    kept = postprocessed({"SpinalCord": region(cord, ball((40, 30, 0), (9, 9, 9)))})["SpinalCord"]
     assert kept.volume_ml == region(cord).volume_ml
     assert kept.notes == ()
 
 
 def test_the_heart_is_one_solid_piece_with_a_flat_top():
     body = np.minimum(ball((0, 0, -10), (50, 45, 45)), -ball((0, 0, -10), (8, 8, 8)))
-    heart = tidied({"Heart": region(body, column(0, 0, 8, (20, 70)), ball((70, 70, -60), (9, 9, 9)))})["Heart"]
+    heart = postprocessed({"Heart": region(body, column(0, 0, 8, (20, 70)), ball((70, 70, -60), (9, 9, 9)))})["Heart"]
     heart = with_a_flat_top(heart)
     assert pieces(heart) == 1
     assert heart.points_mm[:, 2].max() < 32
@@ -38,7 +38,7 @@ def test_the_heart_is_one_solid_piece_with_a_flat_top():
 
 
 def test_a_speck_is_not_a_lung():
-    assert tidied({"Lung_L": region(ball((0, 0, 0), (12, 12, 12)))}) == {}
+    assert postprocessed({"Lung_L": region(ball((0, 0, 0), (12, 12, 12)))}) == {}
 
 
 def test_neighbours_do_not_overlap_between_voxels():
@@ -51,7 +51,7 @@ def test_neighbours_do_not_overlap_between_voxels():
 def test_swapped_lungs_refuse_the_scan():
     lungs = {"Lung_L": region(ball((-40, 0, 0), (30, 50, 60))), "Lung_R": region(ball((40, 0, 0), (30, 50, 60)))}
     with pytest.raises(UnsafeScanError, match="patient position"):
-        tidied(lungs)
+        postprocessed(lungs)
 
 
 def test_a_heart_of_air_is_left_out():
@@ -62,5 +62,5 @@ def test_a_heart_of_air_is_left_out():
 
 def test_a_small_bone_far_from_the_ribs_is_not_one_of_them():
     ribs = [ball((-40, 0, -40), (14, 14, 14)), ball((40, 0, -40), (14, 14, 14)), ball((0, 0, -15), (7, 7, 7))]
-    kept = tidied({"Ribs": region(*ribs, ball((0, 0, 55), (5.5, 5.5, 5.5)))})["Ribs"]
+    kept = postprocessed({"Ribs": region(*ribs, ball((0, 0, 55), (5.5, 5.5, 5.5)))})["Ribs"]
     assert pieces(kept) == 3 and kept.volume_ml == region(*ribs).volume_ml

@@ -11,7 +11,7 @@ from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume, planning_volume
 from contournode.model.folder import BUNDLED, load_model
 from contournode.pipeline.locate import find_thorax
-from contournode.pipeline.position import AS_STATED, averaged, survey
+from contournode.pipeline.position import AS_STATED, averaged, estimate_position
 from contournode.pipeline.region import regions_from
 from tests.needs import shared_data
 
@@ -68,8 +68,8 @@ def test_an_airless_lung_neither_turns_a_chest_nor_hides_a_turn(chest, side):
     hu, middle = chest.copy(), chest.shape[2] // 2
     half = np.s_[:, :, middle:] if side > 0 else np.s_[:, :, :middle]
     hu[half][np.array([ndimage.binary_fill_holes(plane > -400) & (plane < -100) for plane in chest])[half]] = 30
-    assert survey(image(hu)).positions == (AS_STATED,)
-    assert all(AS_STATED not in survey(image(turn(hu))).positions for turn in WRONG.values())
+    assert estimate_position(image(hu)).positions == (AS_STATED,)
+    assert all(AS_STATED not in estimate_position(image(turn(hu))).positions for turn in WRONG.values())
 
 
 def test_a_chest_in_which_the_model_finds_no_cord_fails_and_is_not_skipped(model, chest, monkeypatch):
@@ -88,7 +88,7 @@ def test_a_cord_that_runs_off_a_slanting_end_of_the_scan_still_counts_as_a_spine
     angle = np.radians(degrees)
     tilted = replace(upright, row_step_mm=4 * np.array([0, np.cos(angle), np.sin(angle)]))
     scan = Volume(
-        image(chest).on(
+        image(chest).resample(
             replace(tilted, origins_mm=tilted.origins_mm + np.array([0, 0, 128 - 160 * np.sin(angle)])), outside=-1000
         ),
         tilted,

@@ -10,7 +10,7 @@ from contournode.geometry.contours import Contour, Roi, rasterise, rings_by_slic
 from contournode.geometry.keyholes import keyhole
 from contournode.geometry.polygons import nest
 from contournode.geometry.tracing import trace
-from contournode.pipeline.shapes.solids import Solid
+from contournode.pipeline.shapes.solids import SlicePolygons
 from tests.ct_files import make_stack
 from tests.formats.shapes import blobs, circle, square
 
@@ -32,11 +32,11 @@ def ball(stack, radius_mm, centre_mm=(0, 0, 0)):
             axes = np.stack([stack.row_step_mm, stack.column_step_mm]) / np.reshape(stack.pixel_spacing_mm, (2, 1))
             ring_mm = circle((0, 0), np.sqrt(radius_mm**2 - height_mm**2), 90) @ axes + height_mm * stack.normal
             contours.append(Contour(index, stack.to_index(ring_mm + centre_mm)[:, 1:]))
-    return Solid.from_contours(contours, stack)
+    return SlicePolygons.from_contours(contours, stack)
 
 
 def prism(ring, slices, stack=AXIAL):
-    return Solid.from_contours([Contour(index, ring) for index in slices], stack)
+    return SlicePolygons.from_contours([Contour(index, ring) for index in slices], stack)
 
 
 def ml(solid):
@@ -70,7 +70,7 @@ def test_a_thin_oblique_artery_gets_its_margin_across_its_own_axis():
     stack, direction = STACKS["1 mm"], np.array([0.6, 0, 0.8])
     rings = {i: circle((49.5, 49.5 + 0.75 * (i - 40)), 1) for i in range(10, 71)}
     contours = [Contour(i, (ring - ring.mean(axis=0)) * (2, 2.5) + ring.mean(axis=0)) for i, ring in rings.items()]
-    artery = Solid.from_contours(contours, stack)
+    artery = SlicePolygons.from_contours(contours, stack)
     surface_mm = points_mm(artery.with_margin(5)) - points_mm(artery).mean(axis=0)
     off_axis_mm = np.linalg.norm(np.cross(surface_mm[np.abs(surface_mm[:, 2]) < 15], direction), axis=1)
     assert off_axis_mm == pytest.approx(7, abs=0.1)
@@ -95,12 +95,12 @@ def test_two_balls_combine_to_the_volumes_of_their_lens(stack):
     whole_ml, lens_ml = 4 / 3 * np.pi * 8, np.pi * (4 * 2 + 2) * (2 * 2 - 2) ** 2 / 12
     assert ml(first.within(second)) == pytest.approx(lens_ml, rel=0.02)
     assert ml(first.minus(second)) == pytest.approx(whole_ml - lens_ml, rel=0.02)
-    assert ml(Solid.union([first, second])) == pytest.approx(2 * whole_ml - lens_ml, rel=0.02)
+    assert ml(SlicePolygons.union([first, second])) == pytest.approx(2 * whole_ml - lens_ml, rel=0.02)
 
 
 def test_neighbours_unite_without_a_crack():
     left, right = (prism(square(10, 40) + np.array([0, shift]), range(33)) for shift in (0, 30.1))
-    assert Solid.union([left, right]).with_margin(-5).sections[9].area == pytest.approx(20 * 50.1, rel=0.005)
+    assert SlicePolygons.union([left, right]).with_margin(-5).sections[9].area == pytest.approx(20 * 50.1, rel=0.005)
     assert left.within(prism(square(10, 40) + np.array([0, 30]), range(33))).contours() == ()
 
 
@@ -108,7 +108,9 @@ def test_neighbours_unite_without_a_crack():
 def test_ragged_shapes_subtract_as_their_masks_do_and_can_be_written(first, second):
     stack = make_stack((0, 3), rows=24, columns=24, spacing_mm=(1, 1))
     traced = [trace(probability, (0, 0, 0), stack) for probability in (first, second)]
-    contours = Solid.from_contours(traced[0], stack).minus(Solid.from_contours(traced[1], stack)).contours()
+    contours = (
+        SlicePolygons.from_contours(traced[0], stack).minus(SlicePolygons.from_contours(traced[1], stack)).contours()
+    )
     drawn, expected = rasterise(contours, stack), rasterise(traced[0], stack) & ~rasterise(traced[1], stack)
     is_clear = (np.abs(first - 0.5) > 0.1) & (np.abs(second - 0.5) > 0.1)
     assert not (drawn & ~expected)[is_clear].any()

@@ -11,7 +11,7 @@ from contournode.pipeline.checks.impossible import impossible
 from contournode.pipeline.shapes.coronaries import Tube
 from contournode.pipeline.shapes.predicted import shapes_from
 from contournode.training.recipe import load_recipe
-from contournode.training.selection import Selection
+from contournode.training.selection import TrainingSplit
 from tests.ct_files import make_stack
 from tests.pipeline.shapes import (
     GRID,
@@ -136,7 +136,7 @@ def test_an_impossible_structure_has_its_reason(name, field, reason):
 
 
 def test_a_model_with_one_coronary_learns_and_gives_its_true_width():
-    chosen = Selection(labels=("Ventricle_L", "A_LAD"), open_ended=(), validation=(), test=())
+    chosen = TrainingSplit(labels=("Ventricle_L", "A_LAD"), open_ended=(), validation=(), test=())
     assert chosen.applied_to(load_recipe("cardiac")).thicken_mm == {}
     fields = {"A_LAD": np.maximum(column(40, -40, 3, (-40, -10)), column(40, -40, 3, (0, 20)))}
     found = find_substructures(fields)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from contournode.training.loss import segmentation_loss, soft_dice
-from contournode.training.patches import Patient
+from contournode.training.patches import CachedPatient
 from contournode.training.placement import Placement
 from tests.training.toys import CPU, GRID, labels_on, make_case
 
@@ -11,7 +11,7 @@ KINDS = ["both", "dice", "cross_entropy"]
 
 
 def truth(case, unseen=False):
-    labels, allowed = Patient(case, None).truth(Placement.of_grid(GRID, CPU), torch.full(GRID.shape, unseen))
+    labels, allowed = CachedPatient(case, None).truth(Placement.of_grid(GRID, CPU), torch.full(GRID.shape, unseen))
     return labels[None], allowed[None]
 
 

@@ -9,7 +9,7 @@ from contournode.anatomy.structures import AIR_HU
 from contournode.errors import ConfigError
 from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
-from contournode.training.patches import PatchSampler, Patient
+from contournode.training.patches import CachedPatient, PatchSampler
 from contournode.training.placement import Placement
 from contournode.training.recipe import Augmentation, StageRecipe
 from tests.training.toys import CPU, GRID, LABEL_HU, LABELS, PLAIN, STILL, make_case, stage_keys
@@ -35,7 +35,7 @@ def test_image_labels_prior_and_mr_stay_aligned_under_every_change_of_shape():
     case = replace(case, mr=(case.hu > 0).astype(np.int16))
     prior = Volume(torch.from_numpy(np.stack([case.labels == 1, case.labels == 2])).float(), case.label_grid)
     limits = WILD | PLAIN | {"prior_shift_mm": 0, "mr_dropout_probability": 1e-9, "cut_probability": 0}
-    batch = batch_of([Patient(case, prior)], **FINE, augmentation=limits, mr_channel=True)
+    batch = batch_of([CachedPatient(case, prior)], **FINE, augmentation=limits, mr_channel=True)
     seen = batch.allowed.sum(1) == 1
     hu = batch.hu[:, 0]
     assert dice(hu > LABEL_HU[1] / 2, batch.labels == 1) > 0.94
@@ -45,7 +45,7 @@ def test_image_labels_prior_and_mr_stay_aligned_under_every_change_of_shape():
 
 
 def test_a_still_patch_is_the_scan_itself_with_air_and_no_labels_past_its_edge():
-    patient = Patient(make_case(), None)
+    patient = CachedPatient(make_case(), None)
     patches = sampler([patient], spacing_mm=(3, 3, 3), patch=(20, 20, 20), augmentation=STILL | PLAIN)
     batch = patches.batch(np.random.default_rng(0), [(patient, GRID.to_patient([6.5, 19.5, 12.5]))])
     assert np.allclose(batch.hu[0, 0, 3:], patient.case.hu[:17, 10:30, 3:23], atol=0.01)
@@ -65,13 +65,13 @@ def test_turns_and_shifts_keep_to_their_axes_and_limits():
 
 def test_the_mr_is_dropped_from_some_patches_and_blank_for_a_patient_without_one():
     case = make_case()
-    with_mr = Patient(replace(case, mr=np.full_like(case.hu, 500)), None)
+    with_mr = CachedPatient(replace(case, mr=np.full_like(case.hu, 500)), None)
     assert 10 <= batch_of([with_mr], batch=40, mr_channel=True).mr.flatten(1).any(1).sum() <= 30
-    assert not batch_of([Patient(case, None)], mr_channel=True).mr.any()
+    assert not batch_of([CachedPatient(case, None)], mr_channel=True).mr.any()
 
 
 def test_an_epoch_shows_each_patient_once_in_an_order_of_its_own():
-    patches = sampler([Patient(make_case(name), None) for name in "abcde"], epochs={"count": 2})
+    patches = sampler([CachedPatient(make_case(name), None) for name in "abcde"], epochs={"count": 2})
     assert patches.steps_per_epoch == 3
     first, second = (
         [patient.case.patient for step in steps for patient, _ in patches.views_at(step, 0)]
@@ -83,13 +83,13 @@ def test_an_epoch_shows_each_patient_once_in_an_order_of_its_own():
 def test_an_epoch_of_slices_shows_each_slice_once():
     flat = {"levels": [{"filters": 2, "stride": (1, 1, 1)}, {"filters": 2, "stride": (1, 2, 2)}]}
     keys = {"spacing_mm": (3, 3, 3), "patch": (1, 8, 8), "architecture": flat, "augmentation": STILL}
-    patches = sampler([Patient(make_case(), None)], **keys, epochs={"count": 1})
+    patches = sampler([CachedPatient(make_case(), None)], **keys, epochs={"count": 1})
     views = [view for step in range(1, patches.steps_per_epoch + 1) for view in patches.views_at(step, 0)]
     assert Counter(tuple(centre_mm) for _, centre_mm in views) == Counter((0, 0, z) for z in range(-45, 46, 3))
 
 
 def test_a_source_without_a_share_is_never_shown():
-    patients = [Patient(make_case(), None), Patient(make_case("b", source="other", undrawn="Heart"), None)]
+    patients = [CachedPatient(make_case(), None), CachedPatient(make_case("b", source="other", undrawn="Heart"), None)]
     batch = batch_of(patients, batch=20, source_shares={"toys": 0})
     assert not (batch.labels == 1).any()
     with pytest.raises(ConfigError, match="no training patient a share"):

@@ -15,7 +15,7 @@ from contournode.pipeline.cropping import past_the_circle_mm
 from contournode.pipeline.flags.wording import flag_slices, slices_between
 from contournode.pipeline.locate import LUNGS
 from contournode.pipeline.position import AERATED_HU
-from contournode.pipeline.region import TOUCHING, Region, box_of
+from contournode.pipeline.region import TOUCHING, Region, bounding_box
 from contournode.results import Flag, FlagKind
 
 _THICKEST_SLICE_MM = 4.0
@@ -65,7 +65,7 @@ def _metal(
     lattice = image.lattice
     assert isinstance(lattice, SliceStack)
     saturated = (image.values[0] >= _METAL_HU).cpu().numpy()
-    if (box := box_of(saturated)) is None:
+    if (box := bounding_box(saturated)) is None:
         return
     pieces = ndimage.label(saturated[box], TOUCHING)[0][saturated[box]]
     voxels = np.argwhere(saturated[box]) + np.array([axis.start for axis in box])

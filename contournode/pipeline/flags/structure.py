@@ -12,7 +12,7 @@ from contournode.anatomy.catalogue import Group, ShapeKind, Usual, entry_for
 from contournode.anatomy.structures import CARDIAC, CHAMBERS
 from contournode.geometry.grids import Floats, Grid
 from contournode.pipeline.findings import Findings, Shape
-from contournode.pipeline.flags.doubt import Doubt
+from contournode.pipeline.flags.uncertainty import Uncertainty
 from contournode.pipeline.flags.wording import flag_slices, slices_between
 from contournode.pipeline.locate import LUNGS
 from contournode.pipeline.region import TOUCHING, Region
@@ -33,7 +33,7 @@ Finding = tuple[FlagKind, str, ArrayLike]  # the kind, the words, and the height
 class _Subject:
     shape: Shape
     usual: Usual
-    doubt: Doubt
+    uncertainty: Uncertainty
     is_whole: bool
 
     @cached_property
@@ -46,7 +46,7 @@ class _Subject:
 
     @property
     def least_sure_mm(self) -> Floats:
-        return self.doubt.worst_z_mm
+        return self.uncertainty.worst_z_mm
 
 
 def flag_structures(found: Findings, names: Collection[str]) -> Iterator[Flag]:
@@ -57,9 +57,9 @@ def flag_structures(found: Findings, names: Collection[str]) -> Iterator[Flag]:
     spine_mm, heart_mm = _spine_mm(found, lung_ends_mm), np.full(3, np.nan)  # an axis without a landmark is not judged
     if found.is_whole("Heart"):
         heart_mm = regions["Heart"].centre_mm
-    for name in [name for name in found.shapes if name in names and name in found.doubts]:
+    for name in [name for name in found.shapes if name in names and name in found.uncertainties]:
         entry = entry_for(name)
-        subject = _Subject(found.shapes[name], entry.usual, found.doubts[name], found.is_whole(name))
+        subject = _Subject(found.shapes[name], entry.usual, found.uncertainties[name], found.is_whole(name))
         landmark_mm = heart_mm if entry.group is Group.CARDIAC else spine_mm
         if entry.shape is ShapeKind.TUBE:
             needed_mm = lung_ends_mm
@@ -170,9 +170,9 @@ def _pieces(subject: _Subject) -> Iterator[Finding]:
 
 
 def _unsure(subject: _Subject) -> Iterator[Finding]:
-    if subject.doubt.share > subject.doubt.limit:
+    if subject.uncertainty.share > subject.uncertainty.limit:
         yield FlagKind.UNSURE, "The network is unusually unsure of it", subject.least_sure_mm
-    elif (dice := subject.doubt.stage_dice) is not None and dice < subject.doubt.least_stage_dice:
+    elif (dice := subject.uncertainty.stage_dice) is not None and dice < subject.uncertainty.least_stage_dice:
         yield FlagKind.UNSURE, "The model's coarse and fine networks disagree on it", subject.least_sure_mm
     if isinstance(tube := subject.shape, Tube) and tube.is_guess:
         yield FlagKind.GUESSED, "It is mostly a guess, along the groove in which it usually runs", subject.ends_mm

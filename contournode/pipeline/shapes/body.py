@@ -12,7 +12,7 @@ from contournode.anatomy.structures import AIR_HU
 from contournode.geometry.grids import SliceStack, box_around
 from contournode.geometry.volume import Volume
 from contournode.pipeline.cropping import past_the_circle_mm
-from contournode.pipeline.region import IN_SLICE, SURE, Region, box_of, grown, holes_in_slices, shrunk
+from contournode.pipeline.region import IN_SLICE, SURE, Region, bounding_box, dilated, eroded, holes_in_slices
 
 _PIXEL_MM = 2.0
 _SKIN_HU = -450  # halfway between air and the fat under the skin
@@ -47,7 +47,7 @@ def body_field(image: Volume, organs: Iterable[Region]) -> Volume:
         box = box_around(stack, organ.grid.corners_mm())
         in_organs[box] |= organ.field_on(stack, box) > 0
     field = ((hu - _SKIN_HU) / _HU_PER_LOGIT).clip(-SURE, SURE)
-    if (around := box_of((hu > _SKIN_HU) | in_organs, margin=4)) is not None:
+    if (around := bounding_box((hu > _SKIN_HU) | in_organs, margin=4)) is not None:
         slices = max(round(_NEIGHBOURS_MM / np.median(stack.thicknesses_mm)), 1)
         inside, hardware = _inside(
             hu[around], in_organs[around], _cut_edge(hu, stack)[around], max(stack.pixel_spacing_mm)
@@ -55,7 +55,7 @@ def body_field(image: Volume, organs: Iterable[Region]) -> Volume:
         inside |= _channels(inside, hu[around], in_organs[around], slices)
         # The mask says what is the patient, and the image places the skin within a pixel.
         part = field[around]
-        skin = grown(inside) & (part > 0) & ~hardware
+        skin = dilated(inside) & (part > 0) & ~hardware
         inside |= holes_in_slices(inside | skin)
         part[inside & (part <= 0)] = SURE
         part[~(inside | skin) & (part > 0)] = -SURE
@@ -64,18 +64,20 @@ def body_field(image: Volume, organs: Iterable[Region]) -> Volume:
 
 def _inside(hu: NDArray[np.float32], in_organs: Mask, cut_edge: Mask, pixel_mm: float) -> tuple[Mask, Mask]:
     """The patient, and the hardware that was taken off the skin."""
-    solid = grown(shrunk(hu > _SOLID_HU)) | in_organs
+    solid = dilated(eroded(hu > _SOLID_HU)) | in_organs
     solid |= holes_in_slices(solid)
-    streaked = grown((hu > _METAL_HU) & shrunk(_closed(solid, _WIDE_PIXELS), _THICKEST_HARDWARE_PIXELS), _STREAK_PIXELS)
-    dense, rib_cage = (hu > _HARDWARE_HU) & ~in_organs, grown(in_organs, _RIB_CAGE_PIXELS)
+    streaked = dilated(
+        (hu > _METAL_HU) & eroded(_closed(solid, _WIDE_PIXELS), _THICKEST_HARDWARE_PIXELS), _STREAK_PIXELS
+    )
+    dense, rib_cage = (hu > _HARDWARE_HU) & ~in_organs, dilated(in_organs, _RIB_CAGE_PIXELS)
     hardware = _bare_pieces(dense, solid, rib_cage) & ~streaked & ~cut_edge
-    rest = grown(shrunk(solid & ~grown(hardware), 2), 2)
+    rest = dilated(eroded(solid & ~dilated(hardware), 2), 2)
     # A port or a bone just under the skin leaves a notch, where a clamp leaves none.
-    solid = rest | (solid & grown(hardware, 3) & _closed(rest, _WIDE_PIXELS))
+    solid = rest | (solid & dilated(hardware, 3) & _closed(rest, _WIDE_PIXELS))
     solid |= holes_in_slices(solid)
     # Where a hinge stands alone, it holds no flesh.
-    solid = _pieces_holding(solid, shrunk((hu > _SOLID_HU) & (hu < _DENSEST_FLESH_HU), 2), IN_SLICE)
-    return _pieces_holding(solid, shrunk(solid, round(_LIMB_MM / 2 / pixel_mm))), hardware
+    solid = _pieces_holding(solid, eroded((hu > _SOLID_HU) & (hu < _DENSEST_FLESH_HU), 2), IN_SLICE)
+    return _pieces_holding(solid, eroded(solid, round(_LIMB_MM / 2 / pixel_mm))), hardware
 
 
 def _cut_edge(hu: NDArray[np.float32], stack: SliceStack) -> Mask:
@@ -84,7 +86,7 @@ def _cut_edge(hu: NDArray[np.float32], stack: SliceStack) -> Mask:
     edge = np.pad(np.zeros(np.subtract(hu.shape[1:], 2), bool), 1, constant_values=True)
     if not (hu[:, past_mm > 6] > _SOLID_HU).any():
         edge |= past_mm > -6
-    return grown(edge & (hu > _SOLID_HU), _THICKEST_HARDWARE_PIXELS + 2)
+    return dilated(edge & (hu > _SOLID_HU), _THICKEST_HARDWARE_PIXELS + 2)
 
 
 def _bare_pieces(dense: Mask, solid: Mask, rib_cage: Mask) -> Mask:
@@ -92,23 +94,23 @@ def _bare_pieces(dense: Mask, solid: Mask, rib_cage: Mask) -> Mask:
     pieces, _ = ndimage.label(dense, IN_SLICE)
     owners = pieces[dense]
     sizes = np.bincount(owners, minlength=1)
-    is_bare = np.bincount(owners, ~shrunk(solid, 2)[dense], 1) > 0.2 * sizes
+    is_bare = np.bincount(owners, ~eroded(solid, 2)[dense], 1) > 0.2 * sizes
     is_bare &= np.bincount(owners, rib_cage[dense], 1) < 0.7 * sizes
-    return np.asarray(is_bare[pieces] & ~shrunk(solid, _THICKEST_HARDWARE_PIXELS))
+    return np.asarray(is_bare[pieces] & ~eroded(solid, _THICKEST_HARDWARE_PIXELS))
 
 
 def _channels(inside: Mask, hu: NDArray[np.float32], in_organs: Mask, slices: int) -> Mask:
     """What a streak or a track of air cuts into the patient. A fold of skin is long, and meets no bone or organ."""
     closed = _closed(inside, _WIDE_PIXELS)
-    gaps, deep = closed & ~inside, shrunk(closed, 4)
-    inward = _pieces_holding(gaps, deep & grown(inside & ((hu > _BONE_HU) | in_organs), 2), IN_SLICE)
-    narrow_or_short = ~inside & (_closed(inside, _NARROW_PIXELS) | (grown(gaps, 4) & _between(inside, slices)))
+    gaps, deep = closed & ~inside, eroded(closed, 4)
+    inward = _pieces_holding(gaps, deep & dilated(inside & ((hu > _BONE_HU) | in_organs), 2), IN_SLICE)
+    narrow_or_short = ~inside & (_closed(inside, _NARROW_PIXELS) | (dilated(gaps, 4) & _between(inside, slices)))
     return inward | _pieces_holding(narrow_or_short, deep, IN_SLICE)
 
 
 def _closed(mask: Mask, pixels: int) -> Mask:
     roomy = np.pad(mask, ((0, 0), (pixels, pixels), (pixels, pixels)))
-    return shrunk(grown(roomy, pixels), pixels)[:, pixels:-pixels, pixels:-pixels]
+    return eroded(dilated(roomy, pixels), pixels)[:, pixels:-pixels, pixels:-pixels]
 
 
 def _between(mask: Mask, slices: int) -> Mask:
@@ -122,7 +124,7 @@ def _between(mask: Mask, slices: int) -> Mask:
 
 def _pieces_holding(mask: Mask, seeds: Mask, touching: Mask | None = None) -> Mask:
     kept = np.zeros_like(mask)
-    if (box := box_of(mask)) is not None:
+    if (box := bounding_box(mask)) is not None:
         pieces, count = ndimage.label(mask[box], touching)
         is_seeded = np.zeros(count + 1, bool)
         is_seeded[pieces[(seeds & mask)[box]]] = True

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from contournode.geometry.grids import Floats, Grid, box_around
 from contournode.geometry.volume import Volume
-from contournode.pipeline.region import SURE, Region, grown
+from contournode.pipeline.region import SURE, Region, dilated
 from contournode.pipeline.shapes.fields import ShapeError, region_from
 
 _SPACING_MM = (3.0, 2.0, 2.0)
@@ -59,7 +59,7 @@ def chest_wall(
     along_mm = (_OUTWARD[0, :, None, None] * sideways_mm + _OUTWARD[1, :, None, None] * y_mm[:, None]).astype(
         np.float32
     )
-    bulge_mm = _RIB_BULGE_MM * grown(in_lung > 0, 2)
+    bulge_mm = _RIB_BULGE_MM * dilated(in_lung > 0, 2)
     for plane in planes:
         out_mm = along_mm - cage_mm[plane, :, None, None]
         outside_mm = out_mm.max(axis=0)
@@ -80,7 +80,12 @@ def chest_wall(
     back_edge_mm = side * (cord_mm[:, 0] - spine_mm[0]) + _HALF_VERTEBRA_MM
     edge_mm = np.where(in_front, front_edge_mm[:, None, None], back_edge_mm[:, None, None])
     depth_mm = np.minimum.reduce(
-        [depth_mm, (sideways_mm - edge_mm).astype(np.float32), -in_lung, body.on(grid, outside=-SURE)[0].cpu().numpy()]
+        [
+            depth_mm,
+            (sideways_mm - edge_mm).astype(np.float32),
+            -in_lung,
+            body.resample(grid, outside=-SURE)[0].cpu().numpy(),
+        ]
     )
     for organ in excluded:
         box = box_around(grid, organ.grid.corners_mm())
@@ -114,7 +119,7 @@ def _sternum_x_mm(image: Volume, lung: Region, spine_mm: Floats) -> float:
     front_mm, top_mm = lung.points_mm[:, 1].min(), lung.points_mm[:, 2].max()
     ends_mm = [(spine_mm[0], front_mm - 15, lung.centre_mm[2]), (spine_mm[0], front_mm + 35, top_mm - 30)]
     grid = Grid.covering(ends_mm, _SPACING_MM, margin_mm=(_STERNUM_SEARCH_MM, 0, 0))
-    dense = image.on(grid, outside=0)[0].cpu().numpy() > _BONE_HU
+    dense = image.resample(grid, outside=0)[0].cpu().numpy() > _BONE_HU
     behind_its_front_mm = _SPACING_MM[1] * np.logical_or.accumulate(dense.any(axis=2), axis=1).cumsum(axis=1)
     bone = np.argwhere(dense & (behind_its_front_mm <= _STERNUM_DEPTH_MM)[..., None])  # and not the contrast behind it
     return float(np.median(grid.to_patient(bone)[:, 0]) if len(bone) * grid.voxel_ml > 2 else spine_mm[0])

@@ -16,7 +16,7 @@ from contournode.anatomy.structures import AIR_HU, AORTA, CHAMBERS
 from contournode.geometry.grids import Box, Floats, Grid, SliceStack, box_around, padded
 from contournode.geometry.volume import Volume
 from contournode.pipeline.position import AERATED_HU
-from contournode.pipeline.region import SURE, Region, box_of
+from contournode.pipeline.region import SURE, Region, bounding_box
 
 RADIUS_MM = 2.0
 
@@ -131,7 +131,7 @@ class _HeartSurface:
         grid = Grid.covering(corners_mm, _SEARCH_SPACING_MM, margin_mm=12)
         masks = {name: region.field_on(grid) > 0 for name, region in regions.items()}
         solid = np.logical_or.reduce(list(masks.values()))
-        probabilities = {name: volume.on(grid, outside=0)[0].cpu().numpy() for name, volume in evidence.items()}
+        probabilities = {name: volume.resample(grid, outside=0)[0].cpu().numpy() for name, volume in evidence.items()}
         chambers = np.logical_or.reduce([masks[name] for name in CHAMBERS])
         near = ndimage.maximum_filter(chambers | masks[AORTA], round(_SURFACE_BAND_MM / _SEARCH_SPACING_MM[0]) | 1)
         # One layer inside lets a path squeeze between two structures that the network drew touching.
@@ -142,7 +142,7 @@ class _HeartSurface:
         self._evidence: dict[str, Floats] = defaultdict(lambda: np.zeros(len(self._points_mm)))
         self._evidence |= {name: probability[band].astype(float) for name, probability in probabilities.items()}
         self._distance_mm = {name: _distances_mm(masks[name], band, grid) for name in CHAMBERS}
-        in_lung = hu.on(grid, outside=AIR_HU)[0].cpu().numpy()[band] < AERATED_HU
+        in_lung = hu.resample(grid, outside=AIR_HU)[0].cpu().numpy()[band] < AERATED_HU
         self._toll = 1 + 3 * solid[band] + 5 * in_lung
         self._band = band
         low_enough = self._points_mm[:, 2] < regions[AORTA].points_mm[:, 2].min() + _ROOT_HEIGHT_MM
@@ -234,7 +234,7 @@ class _HeartSurface:
 def _distances_mm(mask: NDArray[np.bool_], band: NDArray[np.bool_], grid: Grid) -> Floats:
     """From each voxel of the band to the mask, up to a reach past which no groove lies."""
     distances_mm = np.full(mask.shape, np.inf)
-    if (box := box_of(mask, margin=round(_SURFACE_BAND_MM / grid.spacing_mm[0]))) is not None:
+    if (box := bounding_box(mask, margin=round(_SURFACE_BAND_MM / grid.spacing_mm[0]))) is not None:
         distances_mm[box] = ndimage.distance_transform_edt(~mask[box], grid.spacing_mm)
     return np.asarray(distances_mm[band])
 

@@ -18,7 +18,7 @@ from contournode.pipeline.shapes.chest_wall import chest_wall
 from contournode.pipeline.shapes.fields import ShapeError
 from contournode.pipeline.shapes.heart import coherent_heart, with_a_flat_top, without
 from contournode.pipeline.shapes.heart_base import heart_base
-from contournode.pipeline.shapes.tidying import own_pieces
+from contournode.pipeline.shapes.postprocessing import own_pieces
 
 # Each takes the entry's `needs` in order, and its `parameters` by name.
 FROM_NEEDS: dict[ShapeKind, Callable[..., Region]] = {
@@ -77,7 +77,7 @@ def _under_the_skin(region: Region, skin: Volume, depth_mm: float) -> Region | N
     own = tuple(slice(more, more + size) for more, size in zip(margin, region.grid.shape, strict=True))
     z, y, x = (slice(-more, size + more) for more, size in zip(margin, region.grid.shape, strict=True))
     grid = region.grid.cropped((z, y, x))
-    in_body = skin.on(grid, outside=SURE)[0].numpy() > 0
+    in_body = skin.resample(grid, outside=SURE)[0].numpy() > 0
     # The skin lies about half a voxel short of the nearest centre outside it.
     below_mm = ndimage.distance_transform_edt(in_body, grid.spacing_mm)[own] - min(grid.spacing_mm) / 2
     deep = replace(region, field=np.minimum(region.field, 2 * (below_mm - depth_mm)).clip(-SURE).astype(np.float32))

@@ -6,7 +6,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from contournode.geometry.grids import Floats, Grid
-from contournode.pipeline.region import SURE, Region, box_of
+from contournode.pipeline.region import SURE, Region, bounding_box
 
 _CONTACT_MM = 3
 _WIDEST_GAP_MM = 12
@@ -18,7 +18,7 @@ class ShapeError(Exception):
 
 def region_from(depth_mm: NDArray[np.floating], grid: Grid) -> Region:
     """The region in which the depth is positive."""
-    if (box := box_of(depth_mm > 0)) is None:
+    if (box := bounding_box(depth_mm > 0)) is None:
         raise ShapeError("nothing of it lies in the scan")
     return Region(depth_mm[box].clip(-SURE, SURE).astype(np.float32), grid.cropped(box))
 

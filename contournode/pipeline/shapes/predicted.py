@@ -11,7 +11,7 @@ from contournode.geometry.volume import Volume
 from contournode.pipeline.checks.impossible import refuse_wrong_way_round
 from contournode.pipeline.region import Region, regions_from
 from contournode.pipeline.shapes.coronaries import Artery, Coronaries, fit_coronaries
-from contournode.pipeline.shapes.tidying import own_pieces, unbroken
+from contournode.pipeline.shapes.postprocessing import own_pieces, unbroken
 
 _AORTA_YIELDS = 4  # logits, for each one by which a coronary leads it
 
@@ -30,7 +30,7 @@ class Prediction:
 def shapes_from(logits: Volume, labels: Sequence[str], spine_x_mm: float | None = None) -> Prediction:
     coronaries = [name for name in CORONARIES if name in labels] if can_fit_coronaries(labels) else []
     if not coronaries:
-        return Prediction(tidied(regions_from(logits, labels), spine_x_mm), {})
+        return Prediction(postprocessed(regions_from(logits, labels), spine_x_mm), {})
     solids, channels = [name for name in labels if name not in coronaries], [labels.index(n) + 1 for n in coronaries]
     # The network's coronaries are wider than the true ones, so their voxels go back to whatever comes second.
     solid_logits = Volume(logits.values[[0, *(labels.index(label) + 1 for label in solids)]], logits.lattice)
@@ -39,10 +39,10 @@ def shapes_from(logits: Volume, labels: Sequence[str], spine_x_mm: float | None 
     aorta -= _AORTA_YIELDS * (logits.values[channels].amax(0) - aorta).clamp_min(0)
     probabilities = logits.values.softmax(0)[channels].float()
     evidence = {name: Volume(probabilities[n : n + 1], logits.lattice) for n, name in enumerate(coronaries)}
-    return Prediction(tidied(regions_from(solid_logits, solids), spine_x_mm), evidence)
+    return Prediction(postprocessed(regions_from(solid_logits, solids), spine_x_mm), evidence)
 
 
-def tidied(regions: Mapping[str, Region], spine_x_mm: float | None = None) -> dict[str, Region]:
+def postprocessed(regions: Mapping[str, Region], spine_x_mm: float | None = None) -> dict[str, Region]:
     """Those of which more than specks is left. No two of them overlap."""
     refuse_wrong_way_round(regions)
     kept = {name: own for name, each in regions.items() if (own := own_pieces(each, entry_for(name), spine_x_mm))}

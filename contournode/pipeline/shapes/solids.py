@@ -21,34 +21,34 @@ _EMPTY = shapely.Polygon()
 
 
 @dataclass(frozen=True, eq=False)
-class Solid:
+class SlicePolygons:
     """A shape on each slice that has one, in millimetres along axes that all the slices share, tilted or not."""
 
     sections: Mapping[int, BaseGeometry]
     stack: SliceStack
 
     @classmethod
-    def from_contours(cls, contours: Sequence[Contour], stack: SliceStack) -> "Solid":
+    def from_contours(cls, contours: Sequence[Contour], stack: SliceStack) -> "SlicePolygons":
         sections = {}
         for index, rings in rings_by_slice(contours).items():
             sections[index] = shape_of([ring * stack.pixel_spacing_mm + _offset_mm(stack, index) for ring in rings])
         return cls(sections, stack)
 
     @classmethod
-    def union(cls, solids: Sequence["Solid"]) -> "Solid":
+    def union(cls, solids: Sequence["SlicePolygons"]) -> "SlicePolygons":
         sections = {}
         for index in {index for solid in solids for index in solid.sections}:
             first, *others = (solid.sections[index] for solid in solids if index in solid.sections)
             sections[index] = _sealed(shapely.union_all([first, *others])) if others else first
         return cls(sections, solids[0].stack)
 
-    def within(self, other: "Solid") -> "Solid":
+    def within(self, other: "SlicePolygons") -> "SlicePolygons":
         return self._with({i: _areas(shape & other.sections.get(i, _EMPTY)) for i, shape in self.sections.items()})
 
-    def minus(self, other: "Solid") -> "Solid":
+    def minus(self, other: "SlicePolygons") -> "SlicePolygons":
         return self._with({i: _areas(shape - other.sections.get(i, _EMPTY)) for i, shape in self.sections.items()})
 
-    def with_margin(self, margin_mm: ArrayLike) -> "Solid":
+    def with_margin(self, margin_mm: ArrayLike) -> "SlicePolygons":
         """Roll a ball over the outside or, if negative, the inside. A structure is taken to go on past a scan's end.
 
         With a margin against and along each of x, y and z, each eighth of the ball is part of an ellipsoid.
@@ -56,7 +56,7 @@ class Solid:
         sides_mm = np.broadcast_to(np.asarray(margin_mm, float), (3, 2))
         return self._rolled(sides_mm.clip(min=0), outside=True)._rolled(-sides_mm.clip(max=0), outside=False)
 
-    def _rolled(self, sides_mm: Floats, *, outside: bool) -> "Solid":
+    def _rolled(self, sides_mm: Floats, *, outside: bool) -> "SlicePolygons":
         if not sides_mm.any():
             return self
         oval_mm = _oval_mm(sides_mm[:2], self.stack)
@@ -98,8 +98,8 @@ class Solid:
                     contours.append(Contour(index, (shapely.get_coordinates(ring)[:-1] - offset_mm) / pixel_mm))
         return tuple(contours)
 
-    def _with(self, sections: Mapping[int, BaseGeometry]) -> "Solid":
-        return Solid({index: shape for index, shape in sections.items() if not shape.is_empty}, self.stack)
+    def _with(self, sections: Mapping[int, BaseGeometry]) -> "SlicePolygons":
+        return SlicePolygons({index: shape for index, shape in sections.items() if not shape.is_empty}, self.stack)
 
 
 def _reach(stack: SliceStack, index: int, before_mm: float, after_mm: float) -> Iterator[tuple[int, float]]:

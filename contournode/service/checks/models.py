@@ -10,7 +10,7 @@ from contournode.config import Config, Route
 from contournode.errors import ConfigError
 from contournode.model.device import choose_device, why_no_gpu
 from contournode.model.folder import BUNDLED, Model, load_model, models_in_service
-from contournode.model.lineup import Lineup
+from contournode.model.registry import ModelRegistry
 from contournode.service.checks.finding import Finding
 
 _NVIDIA_DEVICE = Path("/dev/nvidiactl")
@@ -67,13 +67,13 @@ def _check_model(model: Model, folder: Path) -> Finding:
 def _check_route(route: Route) -> Iterator[Finding]:
     subject = f"rule {route.rule}" if route.rule else "models"
     try:
-        lineup = Lineup(route.contouring)
+        registry = ModelRegistry(route.contouring)
     except ConfigError as error:
         yield Finding("failed", subject, str(error))
         return
     if route.template is None:
         return
-    drawn = set(lineup.names) - {name for name, member in lineup.drawn_by.items() if name in member.manifest.failed}
+    drawn = set(registry.names) - {name for name, member in registry.drawn_by.items() if name in member.manifest.failed}
     if lacking := ", ".join(sorted(route.template.needs - drawn)):
         remedy = "change the template, the models, or cardiac_substructures"
         yield Finding("failed", subject, f"Its template needs {lacking}, which its models lack; {remedy}.")

@@ -31,7 +31,7 @@ def with_envelopes(result: StructureSet, names: Sequence[str], phases: Sequence[
 
 
 def _envelope(name: str, phases: Sequence[DrawnPhase], stack: SliceStack) -> DrawnStructure | Note:
-    from contournode.pipeline.shapes.solids import Solid  # the node itself has no use for shapely
+    from contournode.pipeline.shapes.solids import SlicePolygons  # the node itself has no use for shapely
 
     own = structure_named(name)
     label = Structure(f"{name}_4D", f"{name} over the breath", "", own.color, interpreted_type="AVOIDANCE")
@@ -56,7 +56,7 @@ def _envelope(name: str, phases: Sequence[DrawnPhase], stack: SliceStack) -> Dra
             )
     return DrawnStructure(
         label,
-        Solid.union([Solid.from_contours(contours, stack) for contours in placed.values()]).contours(),
+        SlicePolygons.union([SlicePolygons.from_contours(contours, stack) for contours in placed.values()]).contours(),
         stack,
         tuple(flags.values()),
         tuple(Note(label.name, kind, text) for kind, text in notes.items()),

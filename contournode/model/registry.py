@@ -14,7 +14,7 @@ from contournode.model.manifest import Manifest, SearchRegion
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class RegisteredModel:
     folder: Path
     manifest: Manifest
     region: SearchRegion
@@ -29,7 +29,7 @@ class Member:
         return tuple(dict.fromkeys((*["Heart"] * is_around_the_heart, *self.manifest.needs)))
 
 
-class Lineup:
+class ModelRegistry:
     """A clinic's model wins over a bundled one, and over a derived shape, for each structure that it draws."""
 
     def __init__(self, config: ContouringConfig) -> None:
@@ -37,7 +37,7 @@ class Lineup:
         members = [_member(role, folder) for role, folder in models_in_service(config).items()]
         offered = {label for member in members for label in member.manifest.labels}
         members = [member for member in members if not member.is_bundled or offered >= set(member.needs)]
-        claims: dict[str, tuple[str, Member]] = {}
+        claims: dict[str, tuple[str, RegisteredModel]] = {}
         for member in sorted(members, key=lambda member: member.is_bundled):
             for label in member.manifest.labels:
                 if _meaning(label) == _meaning(BODY.name):
@@ -84,7 +84,7 @@ class Lineup:
                 waiting += [step.by for step in self.adjustments(name) if step.by]
         return needed
 
-    def _in_order_of_needs(self) -> tuple[Member, ...]:
+    def _in_order_of_needs(self) -> tuple[RegisteredModel, ...]:
         members = dict.fromkeys(self.drawn_by[name] for name in self.names if name in self.drawn_by)
         for member in members:
             if lacking := [name for name in member.needs if name not in self.drawn_by]:
@@ -92,7 +92,7 @@ class Lineup:
                     f"The model {member.manifest.name} needs {lacking[0]}, which no model in service draws; add one."
                 )
         earlier = {member: [self.drawn_by[name] for name in member.needs] for member in members}
-        order: dict[Member, None] = {}
+        order: dict[RegisteredModel, None] = {}
         try:
             TopologicalSorter(earlier).prepare()
         except CycleError as error:
@@ -103,11 +103,11 @@ class Lineup:
         return tuple(order)
 
 
-def _member(role: str, folder: Path) -> Member:
+def _member(role: str, folder: Path) -> RegisteredModel:
     manifest = read_manifest(folder)
     # Its labels may say nothing of where it looks, as with a model of the myocardium's walls.
     stands_in_at_the_heart = role == "cardiac" and not manifest.region
-    return Member(folder, manifest, SearchRegion.HEART if stands_in_at_the_heart else manifest.where)
+    return RegisteredModel(folder, manifest, SearchRegion.HEART if stands_in_at_the_heart else manifest.where)
 
 
 def _meaning(label: str) -> str:

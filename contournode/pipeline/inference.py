@@ -13,11 +13,11 @@ from contournode.errors import UnsafeScanError
 from contournode.geometry.grids import Floats, Grid, padded
 from contournode.geometry.volume import Volume
 from contournode.model.folder import Model
-from contournode.model.lineup import Member
 from contournode.model.manifest import Manifest, SearchRegion
+from contournode.model.registry import RegisteredModel
 from contournode.model.tiles import tiles_of
 from contournode.pipeline.findings import Findings, cut_note
-from contournode.pipeline.flags.doubt import Doubt, doubts_of
+from contournode.pipeline.flags.uncertainty import Uncertainty, uncertainties_of
 from contournode.pipeline.locate import Thorax
 from contournode.pipeline.region import Region
 from contournode.pipeline.shapes.predicted import Prediction, shapes_from
@@ -33,15 +33,15 @@ _CRF_VALUES_AT_ONCE = 40_000_000
 _CRF_OVERLAP = 10
 
 
-def search(
-    member: Member, model: Model, found: Findings, thorax: Thorax, crf: Backend | None
-) -> tuple[Prediction, dict[str, Doubt]]:
+def infer(
+    member: RegisteredModel, model: Model, found: Findings, thorax: Thorax, crf: Backend | None
+) -> tuple[Prediction, dict[str, Uncertainty]]:
     corners_mm, scan_mm = _first_corners_mm(member, found, thorax), _limits_mm(found.image.lattice.corners_mm())
     cord = thorax.rough_organs.get("SpinalCord")
     # The trunk holds all that a bundled model draws, so what reaches its ends is a stray. Much of its width is air.
     is_trunk = member.is_bundled and member.region is SearchRegion.TRUNK
     for widening_mm in (*(_WIDENINGS_MM[-1:] if is_trunk else _WIDENINGS_MM), 0):
-        logits, doubts = _segment(model, found, corners_mm, crf, narrowing=is_trunk and bool(widening_mm))
+        logits, uncertainties = _segment(model, found, corners_mm, crf, narrowing=is_trunk and bool(widening_mm))
         with found.timed("shapes"):
             prediction = shapes_from(logits, model.manifest.labels, cord.centre_mm[0] if cord else None)
             searched_mm = _limits_mm(logits.lattice.corners_mm())
@@ -60,7 +60,7 @@ def search(
         if faces.any():
             region, note = prediction.regions[name], cut_note(name, "the edge of the region that its model searches")
             prediction.regions[name] = replace(region, notes=(note, *region.notes))
-    return prediction, doubts
+    return prediction, uncertainties
 
 
 def _faces_that_cut(name: str) -> NDArray[np.bool_]:
@@ -71,7 +71,7 @@ def _limits_mm(points_mm: Floats) -> Floats:
     return np.array([points_mm.min(axis=0), points_mm.max(axis=0)])
 
 
-def _first_corners_mm(member: Member, found: Findings, thorax: Thorax) -> Floats:
+def _first_corners_mm(member: RegisteredModel, found: Findings, thorax: Thorax) -> Floats:
     match member.region:
         case SearchRegion.THORAX:
             return thorax.corners_mm
@@ -94,7 +94,7 @@ def _around_the_heart_mm(heart: Region) -> Floats:
 
 def _segment(
     model: Model, found: Findings, corners_mm: Floats, crf: Backend | None, *, narrowing: bool
-) -> tuple[Volume, dict[str, Doubt]]:
+) -> tuple[Volume, dict[str, Uncertainty]]:
     with found.timed("networks"):
         *earlier, logits = model.segment_by_stage(found.image, corners_mm, narrowing=narrowing)
         # Where half precision has overflowed, no label wins, and an organ would only seem to end there.
@@ -104,11 +104,11 @@ def _segment(
                 'set device = "cpu" if it ran on a GPU, or else train it again.'
             )
     with found.timed("flags"):
-        doubts = doubts_of([*earlier, logits], model.manifest)
+        uncertainties = uncertainties_of([*earlier, logits], model.manifest)
     if crf is None:
-        return logits, doubts
+        return logits, uncertainties
     with found.timed("crf"):
-        return _refined(logits, found.image, model.manifest, crf), doubts
+        return _refined(logits, found.image, model.manifest, crf), uncertainties
 
 
 def _refined(logits: Volume, image: Volume, manifest: Manifest, backend: Backend) -> Volume:
@@ -116,7 +116,7 @@ def _refined(logits: Volume, image: Volume, manifest: Manifest, backend: Backend
     assert isinstance(grid, Grid)
     if parameters is None:
         return logits
-    hu = image.on(grid, outside=AIR_HU)[0]
+    hu = image.resample(grid, outside=AIR_HU)[0]
     if logits.values.numel() <= _CRF_VALUES_AT_ONCE:
         return Volume(refine(logits.values, hu, grid.spacing_mm, labels, parameters, backend=backend), grid)
     refined = torch.empty_like(logits.values)

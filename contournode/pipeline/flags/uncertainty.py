@@ -19,7 +19,7 @@ _LOGIT_RANGE = 20  # lower ones give denormal numbers, which are slow
 
 
 @dataclass(frozen=True, eq=False)
-class Doubt:
+class Uncertainty:
     """By the network's own probabilities: how much of each axial plane is the structure, and how much it has wrong."""
 
     z_mm: Floats
@@ -41,33 +41,33 @@ class Doubt:
         return np.asarray(self.z_mm[np.abs(np.arange(len(self.z_mm)) - middle) <= planes // 2])
 
 
-def doubts_of(answers: Sequence[Volume], manifest: Manifest) -> dict[str, Doubt]:
+def uncertainties_of(answers: Sequence[Volume], manifest: Manifest) -> dict[str, Uncertainty]:
     """Takes the logits of each stage."""
-    doubts = doubts_from(answers[-1], manifest.labels, manifest.doubt_limits)
+    uncertainties = uncertainties_from(answers[-1], manifest.labels, manifest.doubt_limits)
     least = manifest.least_stage_dice
     for label, dice in zip(manifest.labels, _dice(*answers[-2:]), strict=True) if len(answers) > 1 else ():
-        doubts[label] = replace(doubts[label], stage_dice=dice, least_stage_dice=least.get(label, 0))
-    return doubts
+        uncertainties[label] = replace(uncertainties[label], stage_dice=dice, least_stage_dice=least.get(label, 0))
+    return uncertainties
 
 
 def _dice(coarse: Volume, fine: Volume) -> list[float]:
     """For each label, on the coarse voxels that the fine stage also saw."""
     box = box_around(coarse.lattice, fine.lattice.corners_mm())
-    resampled = fine.on(coarse.lattice, box=box, outside=torch.nan)
+    resampled = fine.resample(coarse.lattice, box=box, outside=torch.nan)
     seen, classes = ~resampled[0].isnan(), len(resampled)
     pairs = coarse.values[:, *box].max(0).indices[seen] * classes + resampled.max(0).indices[seen]
     counts = np.bincount(pairs.cpu().numpy(), minlength=classes**2).reshape(classes, classes)
     return list(map(float, 2 * counts.diagonal() / np.maximum(counts.sum(0) + counts.sum(1), 1)))[1:]
 
 
-def doubts_from(logits: Volume, labels: Sequence[str], limits: Mapping[str, float]) -> dict[str, Doubt]:
+def uncertainties_from(logits: Volume, labels: Sequence[str], limits: Mapping[str, float]) -> dict[str, Uncertainty]:
     """Takes the network's answer before the CRF, which makes everything look sure. A quarter of the voxels will do."""
     grid = logits.lattice
     assert isinstance(grid, Grid)
     slabs = logits.values[:, :, ::2, ::2].split(_PLANES_AT_ONCE, dim=1)
     sizes, errors = torch.cat([_sizes_and_errors(slab) for slab in slabs], dim=2).double().cpu().numpy()
     return {
-        label: Doubt(grid.heights_mm, size, error, limits.get(label, np.inf))
+        label: Uncertainty(grid.heights_mm, size, error, limits.get(label, np.inf))
         for label, size, error in zip(labels, sizes, errors, strict=True)
     }
 

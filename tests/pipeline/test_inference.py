@@ -8,10 +8,10 @@ from contournode.config import ContouringConfig
 from contournode.formats.reading import read_image
 from contournode.geometry.volume import planning_volume
 from contournode.model import folder
-from contournode.model.lineup import Lineup
+from contournode.model.registry import ModelRegistry
 from contournode.pipeline.findings import Findings
+from contournode.pipeline.inference import infer
 from contournode.pipeline.locate import find_thorax
-from contournode.pipeline.searching import search
 from tests.needs import shared_data
 
 
@@ -23,13 +23,11 @@ def test_a_structure_that_the_narrowed_view_cuts_is_sought_again_in_the_whole_tr
     corners_mm[:, 2] = (
         thorax.rough_organs["Heart"].centre_mm[2] + np.sign(corners_mm[:, 2] - corners_mm[:, 2].mean()) * 15
     )
-    (chest,) = (member for member in Lineup(ContouringConfig()).members if member.manifest.name == "chest")
+    (chest,) = (member for member in ModelRegistry(ContouringConfig()).members if member.manifest.name == "chest")
     model = folder.load_model(chest.folder, cpu)
 
     def width_of_ribs_mm():
-        return np.ptp(
-            search(chest, model, Findings(image, scan.stack), thorax, None)[0].regions["Ribs"].points_mm[:, 0]
-        )
+        return np.ptp(infer(chest, model, Findings(image, scan.stack), thorax, None)[0].regions["Ribs"].points_mm[:, 0])
 
     usual_mm = width_of_ribs_mm()
     monkeypatch.setattr(folder, "box_around", lambda grid, _: np.s_[:, 0 : grid.shape[1], 0 : grid.shape[2] // 2])

@@ -6,7 +6,7 @@ from dataclasses import replace
 from contournode.results import DrawnStructure, Note, NoteKind
 
 
-def heir_of(
+def derived_from(
     made: DrawnStructure, sources: Sequence[DrawnStructure], recipe: str, kinds: Collection[NoteKind] = tuple(NoteKind)
 ) -> DrawnStructure:
     """It takes on its sources' flags, their provenance, and their notes of these kinds."""
