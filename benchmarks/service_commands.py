@@ -15,7 +15,7 @@ from contournode.config import RESULTS_FOLDER, load_config
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.states import DeliveryState, JobState
-from contournode.storage.tables import Delivery, Job, Result
+from contournode.storage.tables import Delivery, Job, JobResult
 
 JOBS = 100_000
 RUNS = 5
@@ -36,7 +36,7 @@ def fill(data: DataFolder) -> None:
     with closing(JobLog.upgraded(data.database)) as job_log, job_log.write() as session:
         connection = session.connection()
         connection.execute(insert(Job).values(job), [{"series_uid": f"{uid}.{number}"} for number in numbers])
-        connection.execute(insert(Result).values(result), [{"job_id": number} for number in numbers])
+        connection.execute(insert(JobResult).values(result), [{"job_id": number} for number in numbers])
         connection.execute(insert(Delivery).values(delivery), [{"result_id": number} for number in numbers])
 
 

@@ -1,7 +1,9 @@
 """Failures that a user can act on. Each message is one sentence with the cause and the remedy, and names no patient."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class ContournodeError(Exception):
@@ -42,3 +44,13 @@ def needing_extra(extra: str, what: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise ConfigError(f"{what} needs {error.name}; install the extra `contournode[{extra}]`.") from error
+
+
+def explain(error: BaseException) -> str:
+    """Say what went wrong without quoting a library's message, which may hold the patient's data."""
+    if isinstance(error, ContournodeError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    places = traceback.extract_tb(error.__traceback__)
+    return type(error).__name__ + "".join(f" at {Path(place.filename).name}:{place.lineno}" for place in places[-1:])

@@ -25,7 +25,7 @@ from contournode.service.logs import log_to_stderr
 from contournode.service.node import Node
 from contournode.service.work.worker import ContourerFactory
 from contournode.storage.states import JobState
-from contournode.storage.tables import Job, Result
+from contournode.storage.tables import Job, JobResult
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _planning_system(rtstruct: Path) -> Iterator[int]:
         ae.shutdown()
 
 
-def _wait_for_result(node: Node) -> Result:
+def _wait_for_result(node: Node) -> JobResult:
     while True:  # the node's own deadlines end every job
         node.raise_startup_error()
         with node.job_log.read() as session:

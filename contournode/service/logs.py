@@ -6,8 +6,8 @@ import warnings
 
 from pynetdicom import _config
 
+from contournode.errors import explain
 from contournode.formats.dicom.files import printable
-from contournode.service.loop import explain
 
 
 class _OneLine(logging.Formatter):

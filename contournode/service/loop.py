@@ -2,11 +2,9 @@
 
 import logging
 import threading
-import traceback
 from collections.abc import Callable
-from pathlib import Path
 
-from contournode.errors import ContournodeError
+from contournode.errors import explain
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +37,3 @@ class Loop:
                 self.is_failing = True
                 log.error("The task '%s' failed and will run again: %s", self.thread.name, explain(error))
                 self._stopping.wait(_PAUSE_AFTER_ERROR_SECONDS)
-
-
-def explain(error: BaseException) -> str:
-    """Say what went wrong without quoting a library's message, which may hold the patient's data."""
-    if isinstance(error, ContournodeError):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror
-    places = traceback.extract_tb(error.__traceback__)
-    return type(error).__name__ + "".join(f" at {Path(place.filename).name}:{place.lineno}" for place in places[-1:])

@@ -29,12 +29,12 @@ from contournode.service.receive.listener import Listener
 from contournode.service.receive.watcher import Watcher
 from contournode.service.retention import delete_expired_images, delete_expired_returns
 from contournode.service.review.corrections import Corrections
+from contournode.service.routing import Router, model_choices
 from contournode.service.web.app import create_app
 from contournode.service.web.node_view import Health, NodeView
 from contournode.service.web.server import WebServer
 from contournode.service.web.viewers import Viewers
 from contournode.service.work.dispatcher import Dispatcher
-from contournode.service.work.routing import Router, model_choices
 from contournode.service.work.worker import ContourerFactory, Models, Worker
 from contournode.storage.data_folder import DataFolder, NodeReport
 from contournode.storage.job_log import JobLog
@@ -139,11 +139,10 @@ class Node:
             stopping=stopping,
             on_worker=self._note,
             on_result=wake_senders,
-            nearly_complete=lambda: completion.nearly_complete,
         )
         contouring = Loop("contour", self._dispatcher.step, 0.5, stopping)
         quiet_seconds = config.listener.quiet_seconds
-        completion: Completion = Completion(
+        completion = Completion(
             config, data, job_log, intake, router, quiet_seconds=quiet_seconds, on_queued=contouring.wake
         )
         retention = partial(delete_expired_images, data, job_log, intake, config.storage.keep_images_days)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from sqlalchemy import exists, select
 
+from contournode.service.four_d import is_still_needed
 from contournode.service.receive.intake import Intake
-from contournode.service.work.companions import is_still_needed
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.spool import SeriesFolder

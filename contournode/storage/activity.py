@@ -7,24 +7,24 @@ from sqlalchemy import func, select, true
 from sqlalchemy.orm import Session
 
 from contournode.storage.states import JobState
-from contournode.storage.tables import Job, JobEvent, Result
+from contournode.storage.tables import Job, JobEvent, JobResult
 
 
 @dataclass(frozen=True)
-class Totals:
+class LifetimeTotals:
     results: int
     flagged_results: int
     failures: int
     contouring_seconds: float
 
 
-def totals(session: Session) -> Totals:
-    stages = func.json_each(Result.stage_seconds).table_valued("value")
-    return Totals(
-        results=session.scalar(select(func.count(Result.id))) or 0,
-        flagged_results=session.scalar(select(func.count()).where(func.json_array_length(Result.flags) > 0)) or 0,
+def totals(session: Session) -> LifetimeTotals:
+    stages = func.json_each(JobResult.stage_seconds).table_valued("value")
+    return LifetimeTotals(
+        results=session.scalar(select(func.count(JobResult.id))) or 0,
+        flagged_results=session.scalar(select(func.count()).where(func.json_array_length(JobResult.flags) > 0)) or 0,
         failures=session.scalar(select(func.count()).where(JobEvent.state == JobState.FAILED)) or 0,
-        contouring_seconds=session.scalar(select(func.sum(stages.c.value)).select_from(Result).join(stages, true()))
+        contouring_seconds=session.scalar(select(func.sum(stages.c.value)).select_from(JobResult).join(stages, true()))
         or 0,
     )
 

@@ -6,13 +6,13 @@ from sqlalchemy import and_, func, select
 from sqlalchemy.orm import Session
 
 from contournode.storage.states import local_time
-from contournode.storage.tables import DoseFile, Job, MeasuredDose, Result
+from contournode.storage.tables import DoseFile, Job, JobResult, MeasuredDose
 
 IS_FOR_THE_RESULT = and_(
     ~DoseFile.is_plan,
-    DoseFile.frame_of_reference_uid == Result.frame_of_reference_uid,
+    DoseFile.frame_of_reference_uid == JobResult.frame_of_reference_uid,
     DoseFile.patient_id == func.trim(Job.patient_id),
-    Result.revision == Job.revision,
+    JobResult.revision == Job.revision,
 )
 
 
@@ -38,7 +38,7 @@ def describe_dose(session: Session, job: Job) -> dict[str, Any] | None:
 
 def list_doses(session: Session) -> list[dict[str, Any]]:
     """The doses that the node holds, each with the jobs that it fits."""
-    matches = select(Job.id).join(Result).join(DoseFile, IS_FOR_THE_RESULT).order_by(Job.id)
+    matches = select(Job.id).join(JobResult).join(DoseFile, IS_FOR_THE_RESULT).order_by(Job.id)
     return [
         {
             "received_at": local_time(each.received_at),

@@ -12,7 +12,7 @@ from contournode.storage.doses import describe_dose
 from contournode.storage.scores import standing
 from contournode.storage.search import Search
 from contournode.storage.states import SCORES, DeliveryState, JobState, local_time
-from contournode.storage.tables import AuditEntry, Delivery, Edit, Job, Result, ReturnedSet, Score
+from contournode.storage.tables import AuditEntry, Delivery, Edit, Job, JobResult, ReturnedSet, ReviewerScore
 
 Report = dict[str, Any]
 
@@ -22,7 +22,7 @@ def list_jobs(
 ) -> list[Report]:
     """The latest jobs but for `offset`, oldest first."""
     query = select(Job).where(*search.conditions).order_by(Job.id.desc()).limit(limit).offset(offset)
-    jobs = session.scalars(query.options(selectinload(Job.results).selectinload(Result.deliveries))).all()
+    jobs = session.scalars(query.options(selectinload(Job.results).selectinload(JobResult.deliveries))).all()
     return [summarise(job, data) for job in reversed(jobs)]
 
 
@@ -124,7 +124,7 @@ def _backlog(session: Session, name: str) -> Report:
     waiting = its_own & (Delivery.state == DeliveryState.PENDING)
     failed = its_own & (Delivery.state == DeliveryState.FAILED)
     latest_error = select(Delivery.error).where(waiting, Delivery.error != "").order_by(Delivery.due_at.desc())
-    jobs = select(Job.id).join(Result).join(Delivery).where(Result.revision == Job.revision).order_by(Job.id)
+    jobs = select(Job.id).join(JobResult).join(Delivery).where(JobResult.revision == Job.revision).order_by(Job.id)
     dismissed = jobs.where(its_own, Delivery.delivered_at.is_(None), Job.state == JobState.CANCELLED)
     return {
         "waiting": session.scalar(select(func.count()).where(waiting)),
@@ -188,7 +188,7 @@ def _scores(job: Job) -> Report:
     return {"scores": present, "earlier_scores": earlier}
 
 
-def _score(score: Score, result: Result) -> Report:
+def _score(score: ReviewerScore, result: JobResult) -> Report:
     return {
         "structure": score.structure,
         "roi_name": score.roi_name,

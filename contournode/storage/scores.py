@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from contournode.anatomy.structures import spelling_key
 from contournode.errors import ContournodeError
 from contournode.storage.states import SCORES
-from contournode.storage.tables import Job, Result, Score
+from contournode.storage.tables import Job, JobResult, ReviewerScore
 
 
 def reviewer_key(name: str) -> str:
@@ -15,11 +15,11 @@ def reviewer_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace(".", " ").split())
 
 
-def _key(result: Result, reviewer: str, structure: str) -> tuple[object, ...]:
+def _key(result: JobResult, reviewer: str, structure: str) -> tuple[object, ...]:
     return result.job_id, result.model_version, reviewer_key(reviewer), structure
 
 
-def standing(results: Iterable[Result]) -> list[tuple[Result, Score]]:
+def standing(results: Iterable[JobResult]) -> list[tuple[JobResult, ReviewerScore]]:
     """The scores that count, oldest first. Where a log holds several of a kind, that is the latest."""
     given = sorted(((result, score) for result in results for score in result.scores), key=lambda pair: pair[1].at)
     return list({_key(result, score.reviewer, score.structure): (result, score) for result, score in given}.values())
@@ -45,5 +45,7 @@ def record(job: Job, scores: Mapping[str, int | None], *, reviewer: str, account
         for each in job.results:
             each.scores = [score for score in each.scores if _key(each, score.reviewer, score.structure) != replaced]
         if value is not None:
-            given = Score(reviewer=reviewer, account=account, structure=structure, roi_name=roi_name, score=value)
+            given = ReviewerScore(
+                reviewer=reviewer, account=account, structure=structure, roi_name=roi_name, score=value
+            )
             result.scores.append(given)

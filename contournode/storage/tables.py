@@ -74,7 +74,7 @@ class Job(Base):
     deleted_image_count: Mapped[int] = mapped_column(default=0)
 
     events: WriteOnlyMapped["JobEvent"] = relationship(order_by="JobEvent.id")
-    results: Mapped[list["Result"]] = relationship(back_populates="job", order_by="Result.id")
+    results: Mapped[list["JobResult"]] = relationship(back_populates="job", order_by="JobResult.id")
 
     @property
     def file_stem(self) -> str:
@@ -82,12 +82,12 @@ class Job(Base):
         return f"{self.id:06d}-{hashlib.sha256(self.series_uid.encode()).hexdigest()[:8]}"
 
     @property
-    def result(self) -> "Result | None":
+    def result(self) -> "JobResult | None":
         """The result that stands for the images as they are now."""
         return next((result for result in self.results if result.revision == self.revision), None)
 
     @property
-    def result_to_replace(self) -> "Result | None":
+    def result_to_replace(self) -> "JobResult | None":
         """The latest result that a planning system holds, or failing that the latest."""
         delivered = [result for result in self.results if result.was_delivered]
         return next(reversed(delivered or self.results), None)
@@ -163,7 +163,7 @@ class JobEvent(Base):
     reason: Mapped[str]
 
 
-class Result(Base):
+class JobResult(Base):
     __tablename__ = "results"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -190,7 +190,7 @@ class Result(Base):
     job: Mapped[Job] = relationship(back_populates="results")
     deliveries: Mapped[list["Delivery"]] = relationship(back_populates="result", order_by="Delivery.id")
     returns: Mapped[list["ReturnedSet"]] = relationship(back_populates="result", order_by="ReturnedSet.id")
-    scores: Mapped[list["Score"]] = relationship(order_by="Score.id", cascade="all, delete-orphan")
+    scores: Mapped[list["ReviewerScore"]] = relationship(order_by="ReviewerScore.id", cascade="all, delete-orphan")
 
     @property
     def correction(self) -> "ReturnedSet | None":
@@ -236,7 +236,7 @@ class Delivery(Base):
     failing_since: Mapped[float | None]
     delivered_at: Mapped[float | None]
 
-    result: Mapped[Result] = relationship(back_populates="deliveries")
+    result: Mapped[JobResult] = relationship(back_populates="deliveries")
 
     def schedule(self) -> None:
         self.state, self.due_at = DeliveryState.PENDING, time.time()
@@ -265,7 +265,7 @@ class ReturnedSet(Base):
     tolerance_mm: Mapped[float | None]
     case_kept: Mapped[bool] = mapped_column(default=False)
 
-    result: Mapped[Result | None] = relationship(back_populates="returns")
+    result: Mapped[JobResult | None] = relationship(back_populates="returns")
     edits: Mapped[list["Edit"]] = relationship(order_by="Edit.id")
 
     @property
@@ -288,7 +288,7 @@ class Edit(Base):
     added_path_mm: Mapped[float | None]
 
 
-class Score(Base):
+class ReviewerScore(Base):
     __tablename__ = "scores"
 
     id: Mapped[int] = mapped_column(primary_key=True)

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session, selectinload
 from contournode.anatomy.structures import STRUCTURES
 from contournode.storage.scores import standing
 from contournode.storage.states import Change, ReturnState
-from contournode.storage.tables import Edit, Result, ReturnedSet
+from contournode.storage.tables import Edit, JobResult, ReturnedSet
 
 
 @dataclass
@@ -33,14 +33,16 @@ def trend(session: Session, *, monthly: bool = False) -> list[dict[str, Any]]:
         return groups[structure, version, f"{datetime.fromtimestamp(at):%Y-%m}" if monthly else None]
 
     latest = select(func.max(ReturnedSet.id)).where(ReturnedSet.state == ReturnState.MEASURED)
-    edits = select(Edit, Result.model_version, Result.created_at).select_from(Edit).join(ReturnedSet).join(Result)
+    edits = (
+        select(Edit, JobResult.model_version, JobResult.created_at).select_from(Edit).join(ReturnedSet).join(JobResult)
+    )
     for edit, version, at in session.execute(edits.where(ReturnedSet.id.in_(latest.group_by(ReturnedSet.result_id)))):
         group(edit.structure, version, at).edits.append(edit)
-    scored = select(Result).where(Result.scores.any()).options(selectinload(Result.scores))
+    scored = select(JobResult).where(JobResult.scores.any()).options(selectinload(JobResult.scores))
     for result, score in standing(session.scalars(scored)):
         group(score.structure, result.model_version, result.created_at).scores.append(score.score)
 
-    uses = select(Result.model_version, func.min(Result.id)).group_by(Result.model_version)
+    uses = select(JobResult.model_version, func.min(JobResult.id)).group_by(JobResult.model_version)
     first_use = {row[0]: row[1] for row in session.execute(uses)}
     place = {name: index for index, name in enumerate(STRUCTURES)}
     order = sorted(groups, key=lambda key: (place.get(key[0], len(place)), key[0], first_use[key[1]], key[2]))

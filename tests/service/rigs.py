@@ -19,8 +19,8 @@ from contournode.service.deliver.sender import Sender
 from contournode.service.receive.completion import PATIENCE, Completion
 from contournode.service.receive.intake import Intake
 from contournode.service.receive.listener import Listener
+from contournode.service.routing import Router
 from contournode.service.work.dispatcher import Dispatcher
-from contournode.service.work.routing import Router
 from contournode.service.work.worker import Models
 from contournode.storage import actions, reports
 from contournode.storage.data_folder import DataFolder
@@ -143,7 +143,6 @@ class Bench(Rig):
             stopping=self.stopping,
             on_worker=self.workers.append,
             on_result=lambda: None,
-            nearly_complete=lambda: self.completion.nearly_complete,
         )
         if intake:
             self.listener._intake, self.intake.comparer = self.intake, intake.comparer

@@ -15,8 +15,8 @@ from contournode.formats.dicom.rtstruct_writer import write_rtstruct
 from contournode.formats.dicom.series import read_scan
 from contournode.geometry.contours import Contour, Roi
 from contournode.results import DrawnStructure, Flag, Note, NoteKind, StructureSet
+from contournode.service.routing import model_choices
 from contournode.service.work.contourer import Contourer
-from contournode.service.work.routing import model_choices
 from contournode.service.work.worker import Models
 from tests.ct_files import save_images
 from tests.service import peers

@@ -7,8 +7,7 @@ from pydicom import Dataset, dcmread
 from contournode.config import Config, Origin, load_config
 from contournode.errors import ContournodeError
 from contournode.formats.dicom import files
-from contournode.service.receive.completion import LULL_SECONDS
-from contournode.service.work.routing import Router
+from contournode.service.routing import Router
 from contournode.storage.spool import SeriesFolder
 from tests.service import peers
 from tests.service.rigs import LONG, QUIET
@@ -130,8 +129,6 @@ def test_a_header_is_parsed_and_the_rules_are_evaluated_once_in_the_node(node, m
     count(Config, "route_for")
     images = peers.series()
     node.send(images)
-    node.pass_time(LULL_SECONDS)
-    node.contour()
     node.pass_time(QUIET)
     node.contour()
     assert node.state(images) == "sending"
@@ -201,7 +198,6 @@ def test_a_rule_adds_a_model_and_a_destination_gets_the_seg_that_it_asks_for(tmp
     with node:
         images = peers.series()
         node.send(images)
-        node.finish(LULL_SECONDS)
         node.finish()
         job = node.job(images)
     assert (job["state"], job["model_version"], list(node.data.scratch.iterdir())) == ("done", "everyones+trial", [])

@@ -8,7 +8,6 @@ from pydicom.fileset import FileSet
 from sqlalchemy import func, select
 
 from contournode.service.node import Node
-from contournode.service.receive.completion import LULL_SECONDS
 from contournode.service.receive.watcher import Watcher
 from contournode.storage.tables import Job, TakenFile
 from tests.ct_files import as_enhanced, make_images, make_stack, noise_hu, save_images, voxel_centres_mm
@@ -162,32 +161,12 @@ def test_a_scan_whose_only_file_never_comes_whole_is_a_failed_job(node):
     assert node.state(images) == "queued"
 
 
-def test_a_series_is_contoured_during_its_quiet_time_unless_a_file_is_still_being_copied(node):
-    whole, late, stalled = (peers.series() for _ in range(3))
-    save_images(node.inbox / "whole", whole)
-    save_images(node.inbox / "late", late[:-1])
-    last = save_images(node.inbox / "stalled", stalled)[-1]
-    last.write_bytes(last.read_bytes()[:-100])
-    node.watch(LULL_SECONDS)
-    node.contour()
-    assert [node.runs(each) for each in (whole, late, stalled)] == [1, 1, 0]
-    assert (node.state(whole), node.job(whole)["rtstruct_uid"]) == ("receiving", None)
-    save_images(node.inbox / "late/more", late[-1:])
-    node.watch()
-    node.finish(0)
-    assert [node.runs(each) for each in (whole, late, stalled)] == [1, 2, 0]
-    for images in (whole, late):
-        assert len(node.spooled(images)) == 8
-        node.assert_done_with_its_present_images(images)
-
-
 def test_a_series_is_not_complete_in_the_moment_before_a_slow_correction_is_stored(node, monkeypatch):
     images = peers.series()
     last = save_images(node.inbox, images)[-1]
     whole, store = last.read_bytes(), node.intake.store
     last.write_bytes(whole[:-100] + bytes(100))
-    node.watch(LULL_SECONDS)
-    node.contour()
+    node.watch(2)
     last.write_bytes(whole)
     node.watcher.step()
     node.now += QUIET  # a slow share, or a long settle_seconds

@@ -10,7 +10,7 @@ from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.search import Search
 from contournode.storage.states import DeliveryState, JobState
-from contournode.storage.tables import Job, Result, Score
+from contournode.storage.tables import Job, JobResult, ReviewerScore
 from contournode.storage.trend import trend
 
 
@@ -37,7 +37,9 @@ def new_job(session, **columns):
 def contour(session, job, model="a", *, images="x", is_delivered=True):
     job.start_over(JobState.QUEUED, "")
     facts = {"file_name": "f", "rtstruct_uid": f"1.{job.revision}", "notes": [], "stage_seconds": {}}
-    result = Result(revision=job.revision, images_digest=images, model_version=model, volumes_ml={"Heart": 9}, **facts)
+    result = JobResult(
+        revision=job.revision, images_digest=images, model_version=model, volumes_ml={"Heart": 9}, **facts
+    )
     result.send_to(["results"])
     job.results.append(result)
     job.move_to(JobState.SENDING)
@@ -80,7 +82,7 @@ def test_a_score_is_not_shown_as_that_of_other_images(session, data):
 def test_of_repeated_scores_in_an_older_log_the_latest_counts(session):
     job = new_job(session)
     for at, reviewer in enumerate(("Dr A", "dr a"), 1):
-        given = Score(at=at, reviewer=reviewer, structure="Heart", roi_name="Heart", score=at)
+        given = ReviewerScore(at=at, reviewer=reviewer, structure="Heart", roi_name="Heart", score=at)
         contour(session, job).result.scores.append(given)
     assert counted(session) == {"a": (1, 2)}
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from contournode.errors import explain
 from contournode.service.deliver.destinations import DeliveryError, Destination
-from contournode.service.loop import explain
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.spool import SeriesFolder, digest_of
 from contournode.storage.states import DeliveryState, JobState
-from contournode.storage.tables import Delivery, Job, Result
+from contournode.storage.tables import Delivery, Job, JobResult
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ MAX_PAUSE_SECONDS = 60
 # A failed delivery has been reported to a person, and is still tried until they dismiss its job.
 _IS_OWED = (Delivery.state == DeliveryState.PENDING) | (
     (Delivery.state == DeliveryState.FAILED)
-    & (Result.revision == Job.revision)
+    & (JobResult.revision == Job.revision)
     & Job.state.in_((JobState.SENDING, JobState.FAILED))
 )
 
@@ -51,7 +51,7 @@ class Sender:
         is_due = (Delivery.due_at <= now) | (Delivery.due_at > now + 2 * MAX_PAUSE_SECONDS)
         due = (
             select(Delivery)
-            .join(Result)
+            .join(JobResult)
             .join(Job)
             .where(Delivery.destination == self._destination.name, _IS_OWED, is_due)
         )
@@ -77,7 +77,7 @@ class Sender:
             self._record(delivery.id, None)
         return True
 
-    def _files_of(self, result: Result) -> list[Path]:
+    def _files_of(self, result: JobResult) -> list[Path]:
         written = {"rtstruct": result.file_name, "seg": result.seg_file_name}
         wanted = [name for kind, name in written.items() if kind in self._destination.formats]
         if None in wanted:
@@ -119,7 +119,7 @@ class Sender:
 
 
 def _is_owed(session: Session, delivery: Delivery) -> bool:
-    found = select(Delivery.id).join(Result).join(Job).where(Delivery.id == delivery.id, _IS_OWED)
+    found = select(Delivery.id).join(JobResult).join(Job).where(Delivery.id == delivery.id, _IS_OWED)
     return session.scalar(found) is not None
 
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session, aliased
 
+from contournode.child_process import ChildOnDemand, WorkAbandonedError, WorkerLostError
 from contournode.config import Config
 from contournode.errors import ContournodeError
-from contournode.service.work.child import ChildOnDemand, WorkAbandonedError, WorkerLostError
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.doses import IS_FOR_THE_RESULT
 from contournode.storage.job_log import JobLog
 from contournode.storage.states import ReturnState
-from contournode.storage.tables import DoseFile, Job, MeasuredDose, Result, ReturnedSet
+from contournode.storage.tables import DoseFile, Job, JobResult, MeasuredDose, ReturnedSet
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +46,11 @@ def _start() -> tuple[None, Callable[[Request], object]]:
     return None, measure
 
 
-def _stale(session: Session) -> tuple[Result, int, int] | None:
+def _stale(session: Session) -> tuple[JobResult, int, int] | None:
     """A standing result whose table lacks the patient's latest file or its latest correction, with those two's IDs."""
     any_file = aliased(DoseFile)
     latest_file = select(func.max(any_file.id)).where(any_file.patient_id == DoseFile.patient_id).scalar_subquery()
-    corrections = (ReturnedSet.result_id == Result.id) & (ReturnedSet.state == ReturnState.MEASURED)
+    corrections = (ReturnedSet.result_id == JobResult.id) & (ReturnedSet.state == ReturnState.MEASURED)
     latest_correction = select(func.coalesce(func.max(ReturnedSet.id), 0)).where(corrections).scalar_subquery()
     is_stale = or_(
         MeasuredDose.result_id.is_(None),
@@ -58,11 +58,11 @@ def _stale(session: Session) -> tuple[Result, int, int] | None:
         MeasuredDose.latest_correction_id != latest_correction,
     )
     query = (
-        select(Result, latest_file, latest_correction)
+        select(JobResult, latest_file, latest_correction)
         .select_from(DoseFile)
-        .join(Result, Result.frame_of_reference_uid == DoseFile.frame_of_reference_uid)
-        .join(Job, Job.id == Result.job_id)
-        .outerjoin(MeasuredDose, MeasuredDose.result_id == Result.id)
+        .join(JobResult, JobResult.frame_of_reference_uid == DoseFile.frame_of_reference_uid)
+        .join(Job, Job.id == JobResult.job_id)
+        .outerjoin(MeasuredDose, MeasuredDose.result_id == JobResult.id)
         .where(IS_FOR_THE_RESULT, is_stale)
     )
     row = session.execute(query.limit(1)).first()
@@ -105,7 +105,7 @@ class Doses:
     def close(self) -> None:
         self._child.close()
 
-    def _request(self, session: Session, result: Result) -> tuple[Request, bool]:
+    def _request(self, session: Session, result: JobResult) -> tuple[Request, bool]:
         correction, cautions = result.correction, []
         is_corrected = bool(correction and correction.file_kept)
         if correction and is_corrected:
@@ -114,7 +114,7 @@ class Doses:
             structures = self._data.rtstructs / result.file_name
         if correction and not is_corrected:
             cautions.append("The corrected contours were deleted after the retention time; send them again.")
-        in_frame = select(func.count(Result.job_id.distinct())).filter_by(
+        in_frame = select(func.count(JobResult.job_id.distinct())).filter_by(
             frame_of_reference_uid=result.frame_of_reference_uid
         )
         if (scans := session.scalar(in_frame) or 0) > 1:

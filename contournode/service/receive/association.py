@@ -13,9 +13,8 @@ from pynetdicom.dimse_messages import C_ECHO_RQ, C_STORE_RQ, DIMSEMessage
 from pynetdicom.pdu_primitives import A_ASSOCIATE, A_RELEASE
 
 from contournode.config import Config
-from contournode.errors import UnsafeScanError
+from contournode.errors import UnsafeScanError, explain
 from contournode.formats.dicom.completeness import CT_SOP_CLASSES
-from contournode.service.loop import explain
 from contournode.service.receive import negotiation
 from contournode.service.receive.bounds import application_entity, run_acceptor
 from contournode.service.receive.data_sets import IncomingDataSet

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from contournode.child_process import ChildOnDemand, WorkerLostError
 from contournode.errors import ContournodeError
 from contournode.formats.dicom.files import read_file, refusing_damage
 from contournode.formats.dicom.frames import frames_of
-from contournode.service.work.child import ChildOnDemand, WorkerLostError
 from contournode.storage.spool import Fingerprint
 
 _DEADLINE_SECONDS = 300

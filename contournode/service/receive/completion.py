@@ -14,11 +14,11 @@ from contournode.config import Config, Route
 from contournode.errors import UnsafeScanError
 from contournode.formats.dicom.completeness import describe_gaps, gaps_in
 from contournode.formats.dicom.phases import AVERAGE, why_not_a_cycle
+from contournode.service import clinic_sets, four_d, job_inputs
 from contournode.service.receive.intake import Intake
 from contournode.service.receive.job_lookup import jobs_of_series
 from contournode.service.receive.other_patients import SameScan, same_scan, supersede
-from contournode.service.work import companions
-from contournode.service.work.routing import Router, note_route, why_skipped
+from contournode.service.routing import Router, note_route, why_skipped
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.spool import SeriesFolder, digest_of, remedy_for_missing_images
@@ -28,7 +28,6 @@ from contournode.storage.tables import Job
 log = logging.getLogger(__name__)
 
 PATIENCE = 4  # an incomplete series fails after this many quiet times
-LULL_SECONDS = 2  # of silence, after which a series is judged, and may be contoured provisionally
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,6 @@ class Completion:
         self._clock = clock
         self._verdicts: dict[int, tuple[object, _Verdict]] = {}  # with the circumstances in which each was made
         self._four_d_heard_at: dict[tuple[str, ...], float] = {}  # by scan, over all of its series
-        # The jobs that lack only the rest of their quiet time, with its start. Never changed in place.
-        self.nearly_complete: dict[int, float] = {}
 
     def step(self) -> bool:
         self._intake.record_refusals()
@@ -73,13 +70,9 @@ class Completion:
             jobs = session.scalars(select(Job).where(Job.state == JobState.RECEIVING).order_by(Job.id)).all()
         self._verdicts = {job.id: self._verdicts[job.id] for job in jobs if job.id in self._verdicts}
         self._note_four_d_scans(jobs)
-        nearly_complete = {}
         for job in jobs:
             if (since := self._intake.quiet_since(job)) is not None and self._clock() - since >= self._quiet_seconds:
                 self._review(job.id, since)
-            elif (since := self._intake.lull_since(job)) is not None and self._looks_complete(job.id, since):
-                nearly_complete[job.id] = since
-        self.nearly_complete = nearly_complete
         self._intake.forget(quiet_before=self._clock() - self._quiet_seconds)
         return False
 
@@ -87,41 +80,28 @@ class Completion:
         heard_at: dict[tuple[str, ...], float] = {}
         for job in jobs:
             if job.phase:
-                scan, since = companions.scan_of(job), self._intake.quiet_since(job)
+                scan, since = four_d.scan_of(job), self._intake.quiet_since(job)
                 earlier = heard_at.get(scan, self._four_d_heard_at.get(scan, -math.inf))
                 heard_at[scan] = max(earlier, self._clock() if since is None else since)
         self._four_d_heard_at = heard_at
 
     def _awaited(self, session: Session, job: Job, route: Route, quiet_seconds: float) -> str | None:
         """What a complete series still waits for."""
-        scan_quiet_seconds = self._clock() - self._four_d_heard_at.get(companions.scan_of(job), -math.inf)
+        scan_quiet_seconds = self._clock() - self._four_d_heard_at.get(four_d.scan_of(job), -math.inf)
         is_overdue = scan_quiet_seconds >= PATIENCE * self._quiet_seconds
-        if companions.may_be_outranked(job, route.handling) and (
-            not is_overdue or companions.has_unjudged_series(session, job)
+        if four_d.may_be_outranked(job, route.handling) and (
+            not is_overdue or four_d.has_unjudged_series(session, job)
         ):
             return f"Waiting to see whether the 4DCT has the series that the rule prefers ({route.handling.phase[0]})."
-        if companions.gets_envelopes(job, route.handling) and not is_overdue:
-            is_whole = not why_not_a_cycle([each.phase or "" for each in companions.phases_of(session, job)])
+        if four_d.gets_envelopes(job, route.handling) and not is_overdue:
+            is_whole = not why_not_a_cycle([each.phase or "" for each in four_d.phases_of(session, job)])
             if not is_whole or scan_quiet_seconds < self._quiet_seconds:
                 return "Waiting for the phases of the 4DCT."
         if route.handling.with_clinic_set:
-            is_due = quiet_seconds >= route.handling.clinic_set_wait_seconds or companions.clinic_set_of(session, job)
-            if not is_due or companions.has_unexamined_set(session, job):
-                return companions.waiting_for_set(session, job)
+            is_due = quiet_seconds >= route.handling.clinic_set_wait_seconds or clinic_sets.clinic_set_of(session, job)
+            if not is_due or clinic_sets.has_unexamined_set(session, job):
+                return clinic_sets.waiting_for_set(session, job)
         return None
-
-    def _looks_complete(self, job_id: int, since: float) -> bool:
-        if self._clock() - since < LULL_SECONDS:
-            return False
-        verdict = self._verdict(job_id, since)
-        with self._job_log.read() as session:
-            job = session.get_one(Job, job_id)
-            is_whole = verdict.state == JobState.QUEUED and not SeriesFolder(self._data, job).what_is_missing()
-            if not is_whole or verdict.route is None or why_skipped(job, verdict.route):
-                return False
-            handling = verdict.route.handling
-            needs_phases = companions.may_be_outranked(job, handling) or companions.gets_envelopes(job, handling)
-            return not needs_phases and not self._awaited(session, job, verdict.route, self._quiet_seconds)
 
     def _review(self, job_id: int, since: float) -> None:
         verdict = self._verdict(job_id, since)
@@ -131,8 +111,8 @@ class Completion:
                 return
             self._decide(session, job, verdict, self._clock() - since)
             if job.state != JobState.RECEIVING and job.phase not in (None, AVERAGE):
-                for other in companions.series_of_4dct(session, job):
-                    companions.reconsider(session, self._data, self._config, other, "Another phase arrived.")
+                for other in four_d.series_of_4dct(session, job):
+                    job_inputs.reconsider(session, self._data, self._config, other, "Another phase arrived.")
         if job.state != JobState.RECEIVING:
             log.info("Job %d is %s with %d images. %s", job.id, job.state, job.image_count, job.reason)
             self._on_queued()
@@ -145,20 +125,20 @@ class Completion:
         cut_off = job.interruption and f"{job.interruption}, so the series may be incomplete"
         is_unchanged = _is_delivered_already(job, digest_of(folder.images()))
         if is_unchanged and route:
-            is_unchanged = not companions.have_changed(session, self._data, job, route.handling)
+            is_unchanged = not job_inputs.have_changed(session, self._data, job, route.handling)
         lacking = folder.what_is_missing() or (not is_unchanged and cut_off)
         successors = [
             each.job_id for each in verdict.under_other_patients if each.job_id > job.id and not each.only_here
         ]
         # Whole or not, so that no one is called to a series that no one wants.
-        if reason := route and (why_skipped(job, route) or companions.why_outranked(session, job, route.handling)):
+        if reason := route and (why_skipped(job, route) or four_d.why_outranked(session, job, route.handling)):
             job.move_to(JobState.SKIPPED, reason)
         elif successors:
             supersede(job, successors[-1])
         elif lacking := lacking or (verdict.state == JobState.RECEIVING and not is_unchanged and verdict.reason):
-            may_yet_be_skipped = route and companions.may_be_outranked(job, route.handling)
+            may_yet_be_skipped = route and four_d.may_be_outranked(job, route.handling)
             if quiet_seconds < PATIENCE * self._quiet_seconds or (
-                may_yet_be_skipped and companions.has_unjudged_series(session, job)
+                may_yet_be_skipped and four_d.has_unjudged_series(session, job)
             ):
                 job.reason = f"{lacking}; waiting for more images."
             else:

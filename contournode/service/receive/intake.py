@@ -93,12 +93,6 @@ class Intake:
                             self._reopen(job, transfer, "An image of the series was refused.")
             self._unrecorded.clear()
 
-    def set_idle(self, transfer: Transfer, *, is_idle: bool) -> None:
-        """Say whether a transfer that is held open has nothing more in sight. Its next file undoes that."""
-        with self.lock:
-            for part in transfer.parts.values():
-                part.is_idle = is_idle
-
     def end(self, transfer: Transfer, problem: str | None, *, held_open: bool = False) -> None:
         """Record how a transfer ended: in order, or with a problem that may have left its series short.
 
@@ -126,14 +120,6 @@ class Intake:
         with self.lock:
             arrival = self._arrival(job)
             return None if arrival.parts else arrival.heard_at
-
-    def lull_since(self, job: Job) -> float | None:
-        """As `quiet_since`, but an idle transfer does not count, and None for a series that was cut off."""
-        with self.lock:
-            arrival = self._arrival(job)
-            # During a transfer the job's own mark only stands ready for a crash.
-            is_cut_off = arrival.interruption if arrival.parts else job.interruption
-            return None if is_cut_off or not all(part.is_idle for part in arrival.parts) else arrival.heard_at
 
     def is_arriving(self, job: Job) -> bool:
         return job.id in self._arrivals
@@ -174,7 +160,7 @@ class Intake:
                 folder, arrival = SeriesFolder(self._data, job), self._arrival(job)
                 part = transfer.parts.setdefault(job.id, Part(arrival.interruptions))
                 arrival.parts.add(part)
-                arrival.heard_at, part.is_idle = self._clock(), False
+                arrival.heard_at = self._clock()
                 if not job.images_kept:  # any assignment makes SQLAlchemy flush, and most images change nothing
                     job.images_kept, job.image_count = True, 0
                 stays_cancelled = image.is_image and self._stays_cancelled(job, folder, part, image)

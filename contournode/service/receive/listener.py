@@ -10,9 +10,8 @@ from functools import partial
 from typing import Any
 
 from contournode.config import Config
-from contournode.errors import ContournodeError
+from contournode.errors import ContournodeError, explain
 from contournode.service import tls
-from contournode.service.loop import explain
 from contournode.service.receive.association import IncomingAssociation
 from contournode.service.receive.association_request import BadRequestError, read_request
 from contournode.service.receive.bounds import hang_up

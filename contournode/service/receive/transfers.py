@@ -33,7 +33,6 @@ class Part:
     images: dict[str, Fingerprint] = field(default_factory=dict)  # by instance, in the order in which they came
     new_instances: set[str] = field(default_factory=set)  # of the images that the job lacked, or held in another form
     batch: Batch | None = None
-    is_idle: bool = False  # its transfer is held open, but has nothing more in sight
 
 
 @dataclass(eq=False)

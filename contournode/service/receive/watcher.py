@@ -17,7 +17,6 @@ from contournode.config import Config, WatchedFolderConfig
 from contournode.errors import PastLimitError, UnsafeScanError
 from contournode.formats.dicom.completeness import CT_SOP_CLASSES
 from contournode.formats.dicom.files import read_header, refusing_damage
-from contournode.service.receive.completion import LULL_SECONDS
 from contournode.service.receive.dropped_files import DroppedFile, copy_whole, list_files
 from contournode.service.receive.intake import Intake
 from contournode.service.receive.transfers import Source, Transfer
@@ -159,8 +158,7 @@ class Watcher:
 
     def _end_if_over(self, series_uid: str, unread: set[Path], now: float) -> None:
         series = self._series[series_uid]
-        quiet_seconds = self._config.listener.quiet_seconds
-        if now - series.heard_at < min(LULL_SECONDS, quiet_seconds):
+        if now - series.heard_at < self._config.listener.quiet_seconds:
             return
         began_at = min((file.changed_at for file in series.files.values()), default=0) - _SAME_BATCH_SECONDS
 
@@ -175,11 +173,7 @@ class Watcher:
 
         awaited = [pending for pending in self._pending.values() if may_belong(pending)]
         is_hidden = any(own.is_relative_to(each) for own in series.folders for each in unread)
-        looks_whole = not (awaited or is_hidden or series.was_taken_away)
-        self._intake.set_idle(series.transfer, is_idle=looks_whole)  # so that it is contoured during the quiet time
-        if now - series.heard_at < quiet_seconds:
-            return
-        if looks_whole:
+        if not (awaited or is_hidden or series.was_taken_away):
             self._end(series_uid)
         elif all(pending.refused_at is not None for pending in awaited):
             stirred_at = max([series.heard_at, *(pending.seen_at for pending in awaited)])

@@ -11,11 +11,13 @@ from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
+from contournode.child_process import ChildOnDemand, WorkAbandonedError, WorkerLostError
 from contournode.config import Config
-from contournode.errors import ContournodeError
+from contournode.errors import ContournodeError, explain
 from contournode.formats.dicom.files import read_header
 from contournode.geometry.grids import SliceStack
-from contournode.service.loop import explain
+from contournode.service.clinic_sets import jobs_for
+from contournode.service.job_inputs import reconsider
 from contournode.service.review.kept_cases import keep_case
 from contournode.service.review.returns import (
     UnmatchedError,
@@ -25,13 +27,11 @@ from contournode.service.review.returns import (
     is_older_than,
     names_a_result,
 )
-from contournode.service.work.child import ChildOnDemand, WorkAbandonedError, WorkerLostError
-from contournode.service.work.companions import jobs_for, reconsider
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog, JobLogError
 from contournode.storage.stacks import stack_from_json
 from contournode.storage.states import Change, ReturnState
-from contournode.storage.tables import Edit, Result, ReturnedSet
+from contournode.storage.tables import Edit, JobResult, ReturnedSet
 
 if TYPE_CHECKING:
     from contournode.evaluation.edits import RoiEdit
@@ -149,7 +149,7 @@ class Corrections:
         assert isinstance(edits, list)
         return edits
 
-    def _record(self, returned: ReturnedSet, result: Result, edits: Sequence["RoiEdit"]) -> None:
+    def _record(self, returned: ReturnedSet, result: JobResult, edits: Sequence["RoiEdit"]) -> None:
         returned.edits = [
             Edit(
                 structure=result.structure_of(edit.roi_name),

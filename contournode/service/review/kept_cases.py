@@ -11,11 +11,11 @@ from contournode.errors import ContournodeError
 from contournode.formats.dicom.files import read_file, refusing_damage
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.spool import SeriesFolder, digest_of
-from contournode.storage.tables import Result, ReturnedSet
+from contournode.storage.tables import JobResult, ReturnedSet
 
 
 def keep_case(
-    data: DataFolder, result: Result, returned: ReturnedSet, names: Mapping[str, str], *, min_free_mb: int
+    data: DataFolder, result: JobResult, returned: ReturnedSet, names: Mapping[str, str], *, min_free_mb: int
 ) -> None:
     """Keep the CT, and of the returned ROIs those in `names`, renamed. A later correction replaces an earlier one.
 

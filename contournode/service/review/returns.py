@@ -19,7 +19,7 @@ from contournode.formats.dicom.rtstruct_reader import read_stored_rois
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.states import ReturnState
-from contournode.storage.tables import Job, Result, ReturnedSet
+from contournode.storage.tables import Job, JobResult, ReturnedSet
 
 log = logging.getLogger(__name__)
 
@@ -76,11 +76,11 @@ def _lineage(returned: ReturnedSet, header: Dataset) -> list[ColumnElement[bool]
     description = str(optional(header, "StructureSetDescription") or "")
     predecessors = _texts(optional(header, "PredecessorStructureSetSequence") or (), "ReferencedSOPInstanceUID")
     uids = [uid for uid in predecessors if uid not in description]
-    return [Result.rtstruct_uid == returned.rtstruct_uid, Result.rtstruct_uid.in_(uids)]
+    return [JobResult.rtstruct_uid == returned.rtstruct_uid, JobResult.rtstruct_uid.in_(uids)]
 
 
 def names_a_result(session: Session, returned: ReturnedSet, header: Dataset) -> bool:
-    return session.scalar(select(Result.id).where(or_(*_lineage(returned, header))).limit(1)) is not None
+    return session.scalar(select(JobResult.id).where(or_(*_lineage(returned, header))).limit(1)) is not None
 
 
 def bears_our_mark(header: Dataset) -> bool:
@@ -90,7 +90,7 @@ def bears_our_mark(header: Dataset) -> bool:
     return any(MAKER in each for each in (*words, *_texts(rois, "ROIGenerationDescription")))
 
 
-def is_older_than(header: Dataset, result: Result) -> bool:
+def is_older_than(header: Dataset, result: JobResult) -> bool:
     """A day is allowed for the two systems' clocks."""
     day_before = datetime.fromtimestamp(result.created_at) - timedelta(days=1)
     return "" < str(optional(header, "StructureSetDate") or "") < f"{day_before:%Y%m%d}"
@@ -104,16 +104,16 @@ def digest_of_rois(path: Path) -> str | None:
     return digest.hexdigest()[:32] if any(roi.polygons_mm for roi in rois) else None
 
 
-def corrected_result(session: Session, returned: ReturnedSet, header: Dataset) -> Result:
+def corrected_result(session: Session, returned: ReturnedSet, header: Dataset) -> JobResult:
     """Raises UnmatchedError, or UnsafeScanError for a damaged file."""
     with refusing_damage("The structure set"):
         if "StructureSetROISequence" not in header:
             raise ValueError("It has no ROIs.")
         series_uids, frame_uids = _references(header)
         # Phases of a 4D scan share a frame of reference, so that counts only where no series is named.
-        on_scan = Job.series_uid.in_(series_uids) if series_uids else Result.frame_of_reference_uid.in_(frame_uids)
+        on_scan = Job.series_uid.in_(series_uids) if series_uids else JobResult.frame_of_reference_uid.in_(frame_uids)
         clues = [*_lineage(returned, header), on_scan]
-    query = select(Result).join(Job).options(contains_eager(Result.job)).order_by(Result.id)
+    query = select(JobResult).join(Job).options(contains_eager(JobResult.job)).order_by(JobResult.id)
     results = next(filter(None, (session.scalars(query.where(clue)).all() for clue in clues)), [])
     results = [each for each in results if each.job.patient_id.strip() == returned.patient_id.strip()] or results
     if not results:

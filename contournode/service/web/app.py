@@ -7,8 +7,7 @@ from jinja2 import StrictUndefined
 from werkzeug import exceptions, wrappers
 
 from contournode import __version__
-from contournode.errors import ContournodeError
-from contournode.service.loop import explain
+from contournode.errors import ContournodeError, explain
 from contournode.service.web import job_page, monitoring, overview, wording
 from contournode.service.web.access import Access
 from contournode.service.web.node_view import NodeView

@@ -11,11 +11,11 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import cast
 
+from contournode.child_process import ChildProcess, WorkAbandonedError, WorkerLostError
 from contournode.errors import ContournodeError
 from contournode.formats.dicom.rtstruct_reader import read_rois
 from contournode.formats.dicom.series import read_scan
 from contournode.render.slices import Slices, Window
-from contournode.service.work.child import Child, WorkAbandonedError, WorkerLostError
 
 MAX_OPEN_SCANS = 2
 DEADLINE_SECONDS = 180
@@ -76,7 +76,7 @@ class _Viewer:
         self._case = case
         self._deadline_seconds = deadline_seconds
         self._idle_seconds = idle_seconds
-        self._child: Child | None = None
+        self._child: ChildProcess | None = None
         self._requests: SimpleQueue[tuple[PictureRequest | None, Future[bytes]] | None] = SimpleQueue()
         self._latest_reply: Future[bytes] = Future()
         self._closing = threading.Event()
@@ -118,7 +118,7 @@ class _Viewer:
         try:
             if self._child is None or not self._child.is_alive:
                 self._end_child()
-                self._child = Child(partial(_start, self._case), abandon=abandon)
+                self._child = ChildProcess(partial(_start, self._case), abandon=abandon)
             return cast(bytes, self._child.ask(picture, deadline_seconds=self._deadline_seconds, abandon=abandon))
         except WorkerLostError as error:
             raise ContournodeError(f"The viewer {error}; try again, or use the planning system.") from None

@@ -3,35 +3,43 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from contournode import durable
+from contournode.child_process import WorkAbandonedError, WorkerLostError
 from contournode.config import Config, Route
-from contournode.errors import ContournodeError, NotOurScanError, UnsafeScanError
+from contournode.errors import ContournodeError, NotOurScanError
+from contournode.service.four_d import gets_envelopes
+from contournode.service.job_inputs import JobInputs
 from contournode.service.receive.intake import Intake
-from contournode.service.work.child import WorkAbandonedError, WorkerLostError
-from contournode.service.work.companions import Companions, gets_envelopes
+from contournode.service.routing import Router, note_route, why_skipped
 from contournode.service.work.contourer import Options, Outcome, seg_beside
 from contournode.service.work.envelopes import DrawnPhase
-from contournode.service.work.provisional import Claim, ProvisionalResults
-from contournode.service.work.routing import Router, note_route, why_skipped
 from contournode.service.work.worker import Models, Task, Worker
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.spool import SeriesFolder, digest_of, remedy_for_missing_images
 from contournode.storage.stacks import stack_to_json
 from contournode.storage.states import JobState
-from contournode.storage.tables import Job, Result
+from contournode.storage.tables import Job, JobResult
 
 log = logging.getLogger(__name__)
 
 MAX_CRASHES = 3
 MAX_STARTS = 8  # catches a job that takes the whole node down with it, as when a container runs out of memory
 _REMEMBERED_PATIENTS = 1000
+
+
+@dataclass(frozen=True)
+class Claim:
+    job_id: int
+    patient_id: str
+    revision: int
+    task: Task
 
 
 class Dispatcher:
@@ -47,7 +55,6 @@ class Dispatcher:
         stopping: threading.Event,
         on_worker: Callable[[Worker | ContournodeError], None],
         on_result: Callable[[], None],
-        nearly_complete: Callable[[], Mapping[int, float]],
     ) -> None:
         self._config = config
         self._data = data
@@ -58,9 +65,7 @@ class Dispatcher:
         self._stopping = stopping
         self._on_worker = on_worker
         self._on_result = on_result
-        self._nearly_complete = nearly_complete
         self._worker: Worker | None = None
-        self._provisional = ProvisionalResults()
         self._drawn_phases: dict[tuple[int, int], dict[str, DrawnPhase]] = {}  # by job and revision, then by images
         self._served_at: dict[str, float] = {}  # by Patient ID, the latest last
 
@@ -76,14 +81,13 @@ class Dispatcher:
         self._intake.record_refusals()
         claim = self._claim()
         if claim is None:
-            return self._contour_provisionally(self._worker)
-        self._finish(*(self._provisional.take(claim) or (claim, self._run(self._worker, claim))))
+            return False
+        self._finish(claim, self._run(self._worker, claim))
         return True
 
     def close(self) -> None:
         if self._worker:
             self._worker.kill()
-        self._provisional.discard(*self._provisional.job_ids)
 
     def _finish(self, claim: Claim, answer: Outcome | DrawnPhase | Exception) -> None:
         try:
@@ -92,20 +96,8 @@ class Dispatcher:
             claim.task.delete_output()
         self._on_result()
 
-    def _finish_those_done_early(self) -> None:
-        """A result that is ready need not wait for the worker."""
-        with self._job_log.read() as session:
-            is_ready = Job.id.in_(self._provisional.with_outcomes)
-            job_ids = self._in_turn(session, is_ready, Job.state == JobState.QUEUED)
-        for job_id in job_ids:
-            # If the early work no longer fits, the job stays claimed, and a later step contours it.
-            if (claim := self._claim(Job.id == job_id)) and (early := self._provisional.take(claim)):
-                self._finish(*early)
-
     def _run(self, worker: Worker, claim: Claim) -> Outcome | DrawnPhase | Exception:
         def while_waiting() -> bool:
-            if self._provisional.with_outcomes:
-                self._finish_those_done_early()
             return self._stopping.is_set() or self._is_cancelled(claim)
 
         try:
@@ -118,42 +110,6 @@ class Dispatcher:
             if len(self._served_at) > _REMEMBERED_PATIENTS:
                 del self._served_at[next(iter(self._served_at))]
 
-    def _contour_provisionally(self, worker: Worker) -> bool:
-        """Contour one series that lacks only the rest of its quiet time, and say whether there was one."""
-        waiting = {
-            job_id: at for job_id, at in self._nearly_complete().items() if not self._provisional.was_tried(job_id, at)
-        }
-        with self._job_log.read() as session:
-            job_ids = self._in_turn(session, Job.id.in_(waiting)) if waiting else []
-        for job_id in job_ids:
-            if (claim := self._claim_provisionally(job_id, since := waiting[job_id])) is None:
-                continue
-            answer = self._run(worker, claim)
-            self._provisional.keep(claim, since, answer if isinstance(answer, Outcome) else None)
-            with self._job_log.write() as session:
-                job = session.get_one(Job, job_id)
-                if job.revision == claim.revision:
-                    job.starts -= 1
-            if isinstance(answer, Outcome):
-                log.info("Job %d was contoured ahead of time, in case its series is complete.", job_id)
-            elif isinstance(answer, WorkerLostError):
-                log.warning("The worker %s on job %d, which will be tried when its series is complete.", answer, job_id)
-            return True
-        return False
-
-    def _claim_provisionally(self, job_id: int, since: float) -> Claim | None:
-        with self._intake.lock, self._job_log.write() as session:
-            job = session.get_one(Job, job_id)
-            if job.state != JobState.RECEIVING or self._intake.lull_since(job) != since:
-                return None
-            if job.starts:  # the node died in a provisional try, and more could keep the quiet time from ending
-                return None
-            folder = SeriesFolder(self._data, job)
-            try:
-                return self._begin(session, job, folder, self._router.route(job, folder))
-            except UnsafeScanError:
-                return None
-
     def _in_turn(self, session: Session, *conditions: ColumnElement[bool]) -> list[int]:
         """Jobs by how long they have waited, which starts again whenever their patient is served."""
         jobs = session.execute(select(Job.id, Job.patient_id, Job.changed_at).where(*conditions)).all()
@@ -163,13 +119,12 @@ class Dispatcher:
         return [job.id for job in jobs]
 
     def _discard_unwanted(self) -> None:
-        if self._provisional.job_ids or self._drawn_phases:
+        if self._drawn_phases:
             unfinished = Job.state.in_((JobState.RECEIVING, JobState.QUEUED, JobState.CONTOURING))
             with self._job_log.read() as session:
                 wanted = {
                     job.id: job.revision for job in session.execute(select(Job.id, Job.revision).where(unfinished))
                 }
-            self._provisional.discard(*self._provisional.job_ids.difference(wanted))
             self._drawn_phases = {key: drawn for key, drawn in self._drawn_phases.items() if key in wanted.items()}
 
     def _replace_worker(self) -> None:
@@ -227,14 +182,19 @@ class Dispatcher:
     def _begin(self, session: Session, job: Job, folder: SeriesFolder, route: Route) -> Claim:
         """Each phase of an envelope is a task of its own, so that other patients can be served between them."""
         job.starts += 1
-        companions, earlier = Companions.of(session, self._data, job, route.handling), job.result_to_replace
+        companions, earlier = JobInputs.of(session, self._data, job, route.handling), job.result_to_replace
         if job.state == JobState.CONTOURING:
             job.companions = companions.digests
         envelopes = route.handling.envelopes if gets_envelopes(job, route.handling) else ()
         choice = None if route.contouring == self._config.contouring else route.contouring
         output, drawn = self._data.scratch_path(), self._drawn_phases.get((job.id, job.revision), {})
         if series := next((each for each in companions.phases if each.files and each.digest not in drawn), None):
-            return Claim.of(job, Task(series.files, output, Options(envelopes=envelopes), choice, series.phase))
+            return Claim(
+                job.id,
+                job.patient_id,
+                job.revision,
+                Task(series.files, output, Options(envelopes=envelopes), choice, series.phase),
+            )
         options = Options(
             template=route.template,
             allow_gaps=job.allow_gaps,
@@ -245,7 +205,7 @@ class Dispatcher:
             envelopes=envelopes,
             phases=tuple(drawn.get(each.digest) or DrawnPhase(each.phase) for each in companions.phases),
         )
-        return Claim.of(job, Task(tuple(folder.files()), output, options, choice))
+        return Claim(job.id, job.patient_id, job.revision, Task(tuple(folder.files()), output, options, choice))
 
     def _is_cancelled(self, claim: Claim) -> bool:
         with self._job_log.read() as session:
@@ -283,7 +243,7 @@ class Dispatcher:
 
     def _keep(self, job: Job, task: Task, outcome: Outcome) -> None:
         rtstruct = self._data.rtstructs / f"{job.file_stem}-{len(job.results) + 1}.dcm"
-        result = Result(
+        result = JobResult(
             revision=job.revision,
             file_name=rtstruct.name,
             seg_file_name=seg_beside(rtstruct).name if task.options.with_seg else None,

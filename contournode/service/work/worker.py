@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 
+from contournode.child_process import ChildProcess
 from contournode.config import ContouringConfig
-from contournode.service.work.child import Child
 from contournode.service.work.contourer import Contourer, FileContourer, Options, Outcome, seg_beside
 from contournode.service.work.envelopes import DrawnPhase
 
@@ -40,7 +40,7 @@ class Models:
     load_choice: ModelLoader = FileContourer
 
 
-class Worker(Child):
+class Worker(ChildProcess):
     def __init__(self, models: Models, *, abandon: Callable[[], bool]) -> None:
         super().__init__(partial(_start, models), abandon=abandon)
         assert isinstance(self.greeting, tuple)

@@ -14,8 +14,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from contournode.errors import ContournodeError
-from contournode.service.loop import explain
+from contournode.errors import ContournodeError, explain
 
 _LOADING_SECONDS = 600
 _LINGER_SECONDS = 60
@@ -33,7 +32,7 @@ class WorkAbandonedError(Exception):
     """The caller lost interest, and the child is gone."""
 
 
-class Child:
+class ChildProcess:
     """Start it from a thread that outlives it: the child dies with that thread."""
 
     def __init__(self, start: Start, *, abandon: Callable[[], bool]) -> None:
@@ -95,11 +94,11 @@ class ChildOnDemand:
         self._start = start
         self._abandon = abandon
         self._parent = ThreadPoolExecutor(1)
-        self._child: Child | None = None
+        self._child: ChildProcess | None = None
         self._idle_since = math.inf
 
     def ask(self, request: object, *, deadline_seconds: float) -> object:
-        """Raises as `Child.ask` does."""
+        """Raises as `ChildProcess.ask` does."""
         return self._parent.submit(self._ask, request, deadline_seconds).result()
 
     def close_if_idle(self) -> None:
@@ -115,7 +114,7 @@ class ChildOnDemand:
         self._idle_since = math.inf
         try:
             if self._child is None or not self._child.is_alive:
-                self._child = Child(self._start, abandon=self._abandon)
+                self._child = ChildProcess(self._start, abandon=self._abandon)
             return self._child.ask(request, deadline_seconds=deadline_seconds, abandon=self._abandon)
         finally:
             self._idle_since = time.monotonic()
