@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from contournode import own_files
 from contournode.config import Config, load_config
 from contournode.config.templates import Template
 from contournode.config.values import nearest
@@ -21,7 +22,7 @@ from contournode.geometry.image import CtImage, Geometry
 from contournode.results import Note, NoteKind, StructureSet
 
 if TYPE_CHECKING:
-    from contournode.formats.writing import Format, WriteOptions
+    from contournode.formats.writing import WriteOptions
 
 Input = AnyPath | Sequence[AnyPath] | CtImage | ArrayLike
 
@@ -33,8 +34,8 @@ class Result(StructureSet):
     `result["Heart"]` is a `DrawnStructure`. Its mask is on the input's own grid: for DICOM with the slices from the
     feet, for an array in that array's order, and for NIfTI with the file's last axis first.
 
-    Each writer makes the folders that it needs, and its files are private to the user. It replaces an earlier result,
-    and raises `ConfigError` rather than replace any other DICOM file.
+    Each writer makes the folders that it needs, and its files are private to the user. It replaces an earlier result
+    that nobody has changed, and raises `ConfigError` rather than replace any other file.
 
     Attributes:
         image: The CT as it was read, with `hu` and `stack`.
@@ -76,21 +77,21 @@ class Result(StructureSet):
 
     def write(self, path: AnyPath, file_format: str) -> str:
         """Write "rtstruct", "seg" or "nifti", as the three methods above do. NIfTI's UID is empty."""
-        from contournode.formats.writing import Format, check_writable, write_result
+        from contournode.formats.writing import Format, check_writable, save_result
 
         path, file_format = Path(path), Format(file_format)
         check_writable(file_format, self.image)
-        make_way(path, file_format, self._clinic_path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return write_result(file_format, path, self.image, self, self._options)
+        spare_clinic_set(path, self._clinic_path)
+        return save_result(file_format, path, self.image, self, self._options)
 
     def save_preview(self, path: AnyPath) -> None:
         """Save a PNG of the contours over the CT, in three planes."""
         from contournode.render.preview import save_preview
 
-        make_way(path := Path(path), None, self._clinic_path)
+        spare_clinic_set(path := Path(path), self._clinic_path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        save_preview(path, self.image, self.rois)
+        with own_files.replacing(path) as draft:
+            save_preview(draft, self.image, self.rois)
 
 
 class Contourer:
@@ -218,16 +219,10 @@ def contour(
     )
 
 
-def make_way(path: Path, file_format: "Format | None", clinic_path: Path | None) -> None:
-    """Delete an earlier result or, with no format, a picture. A clinic's set may be one that we once wrote."""
-    from contournode.formats.writing import clear_the_way, delete_unless_foreign
-
+def spare_clinic_set(path: Path, clinic_path: Path | None) -> None:
+    """A clinic's set may be one that we once wrote."""
     if clinic_path and clinic_path.exists() and path.exists() and path.samefile(clinic_path):
         raise ConfigError(f"{path} is the clinic's own set, which is never overwritten; choose another name.")
-    if file_format:
-        clear_the_way(file_format, path)
-    else:
-        delete_unless_foreign(path)
 
 
 def _read(image: Input, geometry: Geometry | None, allow_gaps: bool) -> CtImage:

@@ -13,6 +13,7 @@ import SimpleITK
 from pydicom import dcmread
 
 import contournode
+from contournode import own_files
 from contournode.config import Config
 from contournode.formats.dicom.series import read_scan
 from contournode.formats.nifti import RAS_TO_DICOM
@@ -159,6 +160,6 @@ def test_a_wrong_argument_is_named(contourer, arguments, keys, words):
 
 
 def test_a_preview_replaces_an_earlier_one_and_is_private(from_dicom, tmp_path):
-    (path := tmp_path / "view.png").write_bytes(b"another patient")
+    own_files.write(path := tmp_path / "view.png", b"another patient")
     from_dicom.save_preview(path)
     assert path.read_bytes().startswith(b"\x89PNG") and path.stat().st_mode & 0o077 == 0

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
+from contournode import own_files
 from contournode.cli.options import ConfigOption
 from contournode.cli.printing import plain, print_table
 from contournode.config import load_config
-from contournode.errors import ConfigError
+from contournode.errors import ConfigError, NotOurScanError, UnsafeScanError
 
 
 def contour(
@@ -33,14 +34,14 @@ def contour(
 ) -> None:
     """Contour a CT, as the node would.
 
-    It replaces an earlier result at the output, and deletes it if the scan is refused. It never replaces any other
-    DICOM file. Only a DICOM CT can give an RTSTRUCT or a SEG.
+    It replaces an earlier result at the output if nobody has changed it, and never any other file. That result is also
+    deleted if the scan is read and then refused. Only a DICOM CT can give an RTSTRUCT or a SEG.
     """
     settings = load_config(config)
     chosen = None if template is None else settings.template_named(template)
-    from contournode.api import Contourer, make_way
+    from contournode.api import Contourer, spare_clinic_set
     from contournode.formats.reading import read_image
-    from contournode.formats.writing import Format, check_writable
+    from contournode.formats.writing import Format, check_writable, earlier_result
 
     file_format = Format(
         format_name or (Format.RTSTRUCT if source.is_dir() or output.suffix == ".dcm" else Format.NIFTI)
@@ -48,13 +49,19 @@ def contour(
     for path in filter(None, (output, preview)):
         if (source.is_file() and path.resolve() == source.resolve()) or (path is preview and path == output):
             raise ConfigError(f"{path} is named twice; give the input, the output and the preview a name each.")
-    # So that a refusal cannot leave another patient's result under these names.
-    make_way(output, file_format, clinic_set)
+        spare_clinic_set(path, clinic_set)
+    earlier = earlier_result(file_format, output)
     if preview:
-        make_way(preview, None, clinic_set)
-    image = read_image(source, allow_gaps=allow_gaps)
+        own_files.check(preview)
+        earlier.append(preview)
+    image = read_image(source, allow_gaps=allow_gaps)  # a source that cannot be read removes nothing
     check_writable(file_format, image)
-    result = Contourer(settings).contour(image, template=chosen, with_structures=clinic_set)
+    try:
+        result = Contourer(settings).contour(image, template=chosen, with_structures=clinic_set)
+    except (NotOurScanError, UnsafeScanError):
+        for path in earlier:  # which would pass for this patient's
+            own_files.remove(path)
+        raise
     result.write(output, file_format)
     print_table(["Structure", "Volume (ml)"], [(name, f"{ml:.1f}") for name, ml in result.volumes_ml.items()])
     for line in (*["This set is PARTIAL."] * result.is_partial, *result.notes):

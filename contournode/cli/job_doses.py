@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from contournode import durable
+from contournode import own_files
 from contournode.cli.listing import read_list
 from contournode.cli.options import ConfigOption, JsonOption
 from contournode.cli.printing import plain, print_json, print_table, short_time
@@ -61,6 +61,4 @@ def print_dose(dose: dict[str, Any] | None) -> None:
 def save_dose_files(folder: Path, measured: "MeasuredDose | None") -> None:
     if measured is None or measured.problem:
         raise ContournodeError("The job has no dose table; send its RTDOSE to the node.")
-    durable.make_folder(folder)
-    durable.write(folder / "dose.csv", measured.csv)
-    durable.write(folder / "dvh.svg", measured.svg.encode())
+    own_files.write_all(folder, {"dose.csv": measured.csv, "dvh.svg": measured.svg.encode()})

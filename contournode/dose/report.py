@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from contournode import __version__, durable
+from contournode import __version__, own_files
 from contournode.dose.table import DoseTable, StructureDose
 from contournode.folders import AnyPath
 from contournode.geometry.grids import Floats
@@ -123,7 +123,5 @@ def write_dose_report(table: DoseTable, folder: AnyPath) -> None:
     ]
     plot = dvh_svg(table)
     page = _TEMPLATES.get_template(PAGE).render(text=as_text(table), plot=plot, version=__version__)
-    durable.make_folder(folder)
     files = {TABLE: table.as_csv(), HISTOGRAMS: csv_bytes(records), PLOT: plot.encode(), PAGE: page.encode()}
-    for name, content in files.items():
-        durable.write(folder / name, content)
+    own_files.write_all(folder, files)

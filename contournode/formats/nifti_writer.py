@@ -3,7 +3,6 @@
 import gzip
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,8 @@ import nibabel
 import numpy as np
 from nibabel.nifti1 import Nifti1Extension
 
-from contournode import durable
-from contournode.errors import ConfigError, ContournodeError
+from contournode import durable, own_files
+from contournode.errors import ContournodeError
 from contournode.formats.dicom.derived import MAKER, line, text
 from contournode.formats.nifti import RAS_TO_DICOM, NiftiImage
 from contournode.formats.titles import Titles
@@ -20,19 +19,18 @@ from contournode.geometry.contours import Roi, rasterise
 from contournode.geometry.image import CtImage
 
 _OFF_GRID_MM = 0.1  # scanners round positions
-_INTENT = f"{MAKER}:roi"  # in the header, it marks a mask as ours
+_INTENT = f"{MAKER}:roi"
 
 
 def write_masks(folder: Path, image: CtImage, rois: Sequence[Roi], *, titles: Titles) -> None:
-    """Write NAME.nii.gz for each ROI, private to this user, in place of all earlier masks. On an error none stays."""
+    """Write NAME.nii.gz for each ROI, private to this user, in place of our earlier masks. On an error none stays."""
     header = mask_header(image)
     header["descrip"] = line(titles.name, 79)
     paths = [folder / (re.sub(r"^\.|[^\w .+()-]", "_", roi.structure.name) + ".nii.gz") for roi in rois]
     if len({path.name.casefold() for path in paths}) < len(paths):
         raise ContournodeError("Two structures would have the same file name; rename one in the template.")
-    remove_masks(folder)
-    if taken := [path for path in paths if path.exists()]:
-        raise ConfigError(f"{taken[0]} is a file that contournode did not make; choose another folder.")
+    own_files.check(*paths)
+    _remove_masks(folder)
     durable.make_folder(folder)
     try:
         for roi, path in zip(rois, paths, strict=True):
@@ -41,20 +39,21 @@ def write_masks(folder: Path, image: CtImage, rois: Sequence[Roi], *, titles: Ti
             mask = kind(voxels, None, header)
             comment = text(f"{titles.description} {roi.description}".strip(), 4096)
             mask.header.extensions.append(Nifti1Extension("comment", comment.encode()))
-            durable.write(path, gzip.compress(mask.to_bytes(), compresslevel=1))
+            own_files.write(path, gzip.compress(mask.to_bytes(), compresslevel=1))
     except BaseException:
-        remove_masks(folder)
+        _remove_masks(folder)
         raise
 
 
-def remove_masks(folder: Path) -> None:
-    """Only those that were written here. One left from another patient would pass for this one's."""
-    for path in folder.glob("*.nii.gz"):
-        header = b""
-        with suppress(OSError, EOFError), gzip.open(path) as file:
-            header = file.read(nibabel.Nifti2Header.sizeof_hdr)
-        if _INTENT.encode() in header:
-            path.unlink()
+def earlier_masks(folder: Path) -> list[Path]:
+    """Those that were written here, and are unchanged."""
+    return list(filter(own_files.is_ours, folder.glob("*.nii.gz")))
+
+
+def _remove_masks(folder: Path) -> None:
+    """One left from another patient would pass for this one's."""
+    for path in earlier_masks(folder):
+        own_files.remove(path)
 
 
 def mask_header(image: CtImage) -> nibabel.Nifti1Header:

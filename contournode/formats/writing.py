@@ -5,15 +5,15 @@ from enum import StrEnum, auto
 from pathlib import Path
 from typing import NoReturn, Protocol
 
+from contournode import own_files
 from contournode.errors import ConfigError, ContournodeError
 from contournode.formats.dicom.clinic_set import ClinicSet
 from contournode.formats.dicom.contour_data import Holes
-from contournode.formats.dicom.derived import MAKER, check_names
-from contournode.formats.dicom.files import is_dicom, optional, read_header
+from contournode.formats.dicom.derived import check_names
 from contournode.formats.dicom.rtstruct_writer import write_rtstruct
 from contournode.formats.dicom.scan import Scan
 from contournode.formats.nifti import is_nifti
-from contournode.formats.nifti_writer import mask_header, remove_masks, write_masks
+from contournode.formats.nifti_writer import earlier_masks, mask_header, write_masks
 from contournode.formats.titles import Titles
 from contournode.geometry.contours import Roi
 from contournode.geometry.image import CtImage
@@ -44,8 +44,8 @@ class Writer(Protocol):
     def check(self, image: CtImage) -> object:
         """Raise ContournodeError for an image whose structures this format cannot hold."""
 
-    def clear(self, path: Path) -> None:
-        """Delete an earlier result. Raise ConfigError for a path that must not be written."""
+    def earlier(self, path: Path) -> list[Path]:
+        """Our own unchanged files of an earlier result. Raise ConfigError for a path that must not be written."""
 
     def write(self, path: Path, image: CtImage, result: StructureSet, options: WriteOptions) -> str:
         """Return the SOP Instance UID, where the format has one."""
@@ -62,24 +62,15 @@ class _DicomWriter:
             )
         return image
 
-    def clear(self, path: Path) -> None:
+    def earlier(self, path: Path) -> list[Path]:
         if is_nifti(path):
             raise ConfigError(f"{path} is a NIfTI name, and {self.what} is DICOM; use `--format nifti` with a folder.")
         if path.suffix.lower() in _OTHER_FORMATS:
             raise ConfigError(f"{path} is named as another format, and {self.what} is DICOM; end its name in .dcm.")
         if path.is_dir():
             raise ConfigError(f"{path} is a folder, and {self.what} is one file; give a file's name.")
-        delete_unless_foreign(path)
-
-
-def delete_unless_foreign(path: Path) -> None:
-    if path.is_file():
-        if is_dicom(path):
-            found = read_header(path)
-            maker, kind, status = (optional(found, key) for key in ("Manufacturer", "Modality", "ApprovalStatus"))
-            if maker != MAKER or (kind, status) not in (("RTSTRUCT", "UNAPPROVED"), ("SEG", None)):
-                raise ConfigError(f"{path} is a DICOM file that contournode did not make; choose another name.")
-        path.unlink()
+        own_files.check(path)
+        return [path] if path.exists() else []
 
 
 class _RtstructWriter(_DicomWriter):
@@ -112,10 +103,10 @@ class _NiftiWriter:
     def check(self, image: CtImage) -> object:
         return mask_header(image)
 
-    def clear(self, path: Path) -> None:
+    def earlier(self, path: Path) -> list[Path]:
         if not path.is_dir() and (is_nifti(path) or path.exists()):
             raise ConfigError(f"{path} names a file, and NIfTI masks go into a folder; give a folder's name.")
-        remove_masks(path)
+        return earlier_masks(path)
 
     def write(self, path: Path, image: CtImage, result: StructureSet, options: WriteOptions) -> str:
         write_masks(path, image, _drawn(result), titles=options.titles.marked(result))
@@ -141,9 +132,21 @@ def check_writable(file_format: Format, image: CtImage) -> None:
     WRITERS[file_format].check(image)
 
 
-def clear_the_way(file_format: Format, path: Path) -> None:
-    """Delete an earlier result, so that a refusal cannot leave another patient's under this name."""
-    WRITERS[file_format].clear(path)
+def earlier_result(file_format: Format, path: Path) -> list[Path]:
+    """The files that a result at this path would replace. Raises ConfigError if the path is the user's."""
+    return WRITERS[file_format].earlier(path)
+
+
+def save_result(
+    file_format: Format, path: Path, image: CtImage, result: StructureSet, options: WriteOptions | None = None
+) -> str:
+    """As `write_result`, among the user's files: it replaces only an earlier result that nobody has changed."""
+    earlier_result(file_format, path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if file_format is Format.NIFTI:  # a folder, in which each mask is guarded by itself
+        return write_result(file_format, path, image, result, options)
+    with own_files.replacing(path) as draft:
+        return write_result(file_format, draft, image, result, options)
 
 
 def write_result(

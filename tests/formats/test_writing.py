@@ -1,5 +1,6 @@
 """Each format, in each orientation, read back by a library that did not write it."""
 
+import shutil
 import stat
 import subprocess
 from dataclasses import replace
@@ -16,7 +17,7 @@ from contournode.errors import ConfigError, ContournodeError
 from contournode.formats.dicom.series import read_scan
 from contournode.formats.reading import read_image
 from contournode.formats.titles import Titles
-from contournode.formats.writing import Format, WriteOptions, check_writable, clear_the_way, write_result
+from contournode.formats.writing import Format, WriteOptions, check_writable, earlier_result, save_result, write_result
 from contournode.geometry.tracing import trace
 from contournode.results import DrawnStructure, Note, NoteKind, StructureSet
 from tests.ct_files import (
@@ -199,9 +200,9 @@ def test_dicom_is_not_made_from_nifti_or_under_its_name(tmp_path, file_format):
     with pytest.raises(ContournodeError, match=r"must refer to DICOM images.*--format nifti"):
         write_result(file_format, tmp_path / "out.dcm", image, result_on(image))
     with pytest.raises(ConfigError, match="is a NIfTI name"):
-        clear_the_way(file_format, tmp_path / "ct.nii")
+        earlier_result(file_format, tmp_path / "ct.nii")
     with pytest.raises(ConfigError, match="named as another format"):
-        clear_the_way(file_format, tmp_path / "masks.nrrd")
+        earlier_result(file_format, tmp_path / "masks.nrrd")
     assert [path.name for path in tmp_path.iterdir()] == ["ct.nii"]
 
 
@@ -218,16 +219,35 @@ def test_earlier_masks_go_and_other_files_stay(tmp_path):
     write_result(Format.NIFTI, tmp_path, image, replace(result, structures=[odd]))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["_._Heart_PRV.nii.gz", "ct.nii.gz"]
     theirs = save_nifti(tmp_path / "Heart.nii.gz", stack_in()).read_bytes()
-    with pytest.raises(ConfigError, match="did not make"):
+    with pytest.raises(ConfigError, match="move it"):
         write_result(Format.NIFTI, tmp_path, image, result)
     assert (tmp_path / "Heart.nii.gz").read_bytes() == theirs
 
 
 @pytest.mark.parametrize("file_format", [Format.RTSTRUCT, Format.SEG])
-def test_only_our_own_dicom_is_cleared_away(tmp_path, file_format):
-    scan = make_scan(tmp_path / "ct", stack_in())
-    write_result(file_format, tmp_path / "out.dcm", scan, result_on(scan))
-    clear_the_way(file_format, tmp_path / "out.dcm")
-    assert not (tmp_path / "out.dcm").exists()
-    with pytest.raises(ConfigError, match="did not make"):
-        clear_the_way(file_format, next((tmp_path / "ct").iterdir()))
+def test_only_our_own_unchanged_dicom_is_replaced(tmp_path, file_format):
+    scan, path = make_scan(tmp_path / "ct", stack_in()), tmp_path / "out.dcm"
+    save_result(file_format, path, scan, result_on(scan))
+    uid = save_result(file_format, path, scan, result_on(scan))
+    edited = dcmread(path)
+    assert edited.SOPInstanceUID == uid
+    edited.SeriesDescription = "Corrected"
+    edited.save_as(path)
+    for theirs in (path, next((tmp_path / "ct").iterdir())):
+        before = theirs.read_bytes()
+        with pytest.raises(ConfigError, match="move it"):
+            save_result(file_format, theirs, scan, result_on(scan))
+        assert theirs.read_bytes() == before
+
+
+def test_a_mask_that_the_user_copied_or_edited_stays(tmp_path):
+    image = read_image(save_nifti(tmp_path / "ct.nii.gz", stack_in()))
+    save_result(Format.NIFTI, masks := tmp_path / "masks", image, result_on(image))
+    shutil.copy2(masks / "Heart.nii.gz", masks / "Heart_mine.nii.gz")
+    save_result(Format.NIFTI, masks, image, result_on(image))
+    before = {path: path.read_bytes() for path in masks.glob("*.gz")}
+    assert masks / "Heart_mine.nii.gz" in before
+    (masks / "Heart.nii.gz").write_bytes(edited := before[masks / "Heart.nii.gz"] + b"\0")
+    with pytest.raises(ConfigError, match="move it"):
+        save_result(Format.NIFTI, masks, image, result_on(image))
+    assert {path: path.read_bytes() for path in masks.glob("*.gz")} == before | {masks / "Heart.nii.gz": edited}
