@@ -14,11 +14,9 @@ import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from contournode.training.recipe import load_recipe
 from recipes.labelling.organs import AIRWAY_WALL_MM, COLOURS
 from recipes.painting import VOXEL_MM, Painter
 
-BASE = Path(__file__).parent / "base" / "recipe.toml"
 # Parts of TotalSegmentator's names. Its heart and cord follow other conventions than ours, and it has no breasts.
 NAMED = {
     "Lung_L": "lobe_left",
@@ -51,7 +49,7 @@ def _write(values: NDArray[np.generic], like: SimpleITK.Image, path: Path) -> No
 
 def _write_maps(image: SimpleITK.Image, names: Mapping[int, str], folder: Path) -> None:
     theirs = SimpleITK.GetArrayFromImage(image)
-    for model, structures in (COLOURS | {"base": load_recipe(BASE).labels}).items():
+    for model, structures in COLOURS.items():
         ours = np.zeros(theirs.shape, np.uint8)
         for number, structure in enumerate(structures, start=1):
             mask = np.isin(theirs, [value for value, name in names.items() if NAMED.get(structure, "?") in name])

@@ -1,10 +1,11 @@
 """Propose lungs, heart, cord, ribs and vertebrae for a labeller to correct.
 
-Run as `python -m recipes.proposing MODEL PATIENT_FOLDER...`, once the patients' hearts are built.
-A rough network says which structure is near, and the HU say where it ends.
+Run as `python -m recipes.proposing PATIENT_FOLDER...`, once the patients' hearts are built.
+The bundled models say which structure is near, and the HU say where it ends.
 """
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 
 from contournode.geometry.volume import Volume
-from contournode.model.folder import Model, load_model
+from contournode.model.folder import BUNDLED, Model, load_model
 from recipes.labelling import heart
 from recipes.labelling.case import Case, Labels, Mask, load_case
 from recipes.labelling.organs import AIR_HU, BONE_HU, COLOURS, bone_within
@@ -27,13 +28,15 @@ NEAR, SURE = 0.17, 0.7  # probabilities
 LEAST_RIB_ML = 0.8
 
 
-def propose(model: Model, case: Case, folder: Path) -> dict[str, Labels]:
-    logits = model.segment(Volume(torch.from_numpy(case.hu)[None], case.stack), case.stack.corners_mm())
-    probabilities = logits.values.softmax(0)
+def propose(models: Sequence[Model], case: Case, folder: Path) -> dict[str, Labels]:
+    channels = {}
+    for model in models:
+        logits = model.segment(Volume(torch.from_numpy(case.hu)[None], case.stack), case.stack.corners_mm())
+        for label, values in zip(model.manifest.labels, logits.values.float().softmax(0)[1:], strict=True):
+            channels[label] = Volume(values[None], logits.lattice)
 
     def chance(name: str) -> NDArray[np.float32]:
-        channel = probabilities[model.manifest.labels.index(name) + 1][None]
-        return Volume(channel, logits.lattice).resample(case.stack, outside=0)[0].numpy()
+        return channels[name].resample(case.stack, outside=0)[0].numpy()
 
     hearts = SimpleITK.ReadImage(str(WORK / "cardiac" / f"{folder.name}.nii.gz"))
     left, right, ribs, spine = map(chance, ("Lung_L", "Lung_R", "Ribs", "VBs"))
@@ -94,7 +97,7 @@ def _heart(rough: Mask, parts: Labels) -> Mask:
 
 
 if __name__ == "__main__":
-    proposer = load_model(Path(sys.argv[1]), torch.device("cpu"))
-    for patient in map(Path, sys.argv[2:]):
-        proposal = propose(proposer, load_case(patient, WORK / "cache" / f"{patient.name}.npz"), patient)
+    proposers = [load_model(BUNDLED / name, torch.device("cpu")) for name in ("thoracic", "chest")]
+    for patient in map(Path, sys.argv[1:]):
+        proposal = propose(proposers, load_case(patient, WORK / "cache" / f"{patient.name}.npz"), patient)
         np.savez_compressed(PROPOSALS / f"{patient.name}.npz", allow_pickle=False, **proposal)

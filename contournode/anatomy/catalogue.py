@@ -47,6 +47,13 @@ class AdjustmentKind(StrEnum):
     TAKE_TRACHEAS_END = auto()
 
 
+class Conventions(StrEnum):
+    """Whose rules a model's training labels followed, as to where each structure starts and ends."""
+
+    CATALOGUE = auto()
+    OWN = auto()  # a clinic's, which the node leaves as they are
+
+
 class Extent(StrEnum):
     WHOLE = auto()  # a set in which the scan cuts it is partial
     MAY_BE_CUT = auto()  # a chest scan often shows only part of it
@@ -103,7 +110,7 @@ class Adjustment(_Table):
     kind: AdjustmentKind
     by: str | None = None  # its model is run too, where it is in service
     mm: float = 0
-    for_models: Literal["bundled", "others"] = "bundled"  # a clinic's model keeps to the clinic's conventions
+    conventions: tuple[Conventions, ...] = (Conventions.CATALOGUE,)  # of the models to which it applies
 
 
 class Tolerance(_Table):
@@ -143,6 +150,7 @@ class Entry(_Table):
     by_default: bool = True  # otherwise it is drawn only for a template that lists it
     not_for_sex: Literal["M", "F"] | None = None  # likewise, for a patient who is stated to be of this sex
     least_dice: float = 0.5  # a model that scored less has failed validation for it
+    most_mda_mm: float | None = None  # on test patients this decides instead, where it is too thin for Dice
     position_error_mm: float | None = None  # its dose is also given as a range under shifts of this size
     tolerance: Tolerance = Tolerance(dice=0.7, mda_mm=3)  # for `evaluate`
     possible: Possible = Possible()

@@ -77,8 +77,8 @@ def train(
         _say(f"They are in {cache}")
         return
     folder = _train(recipe, cases, output, chosen)
-    for label, dice in read_manifest(folder).failed.items():
-        _say(f"{label} scored a Dice of {dice:.2f} on the validation patients, so the node will withhold it.")
+    for label, score in read_manifest(folder).failed.items():
+        _say(f"{label} scored {score} on the validation patients, so the node will withhold it.")
     _say(f"The model is in {folder}. Once you have evaluated it, this line under [contouring] puts it into service:")
     _say(_service_line(folder))
 

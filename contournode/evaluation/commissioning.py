@@ -144,7 +144,7 @@ def _cautions(
         if len(untested) == len(labels):
             continue
         if failed := candidate.manifest.failed:
-            cautions.append(f"The node withholds {', '.join(failed)} of {name}, whose card shows too low a Dice.")
+            cautions.append(f"The node withholds {', '.join(failed)} of {name}, whose card shows too poor a score.")
         if not candidate.manifest.patients.training:
             cautions.append(f"{name} does not list its training patients, so check that none of these is among them.")
         for version, helper in candidate.helpers.items():

@@ -107,7 +107,7 @@ def load_model(folder: Path, device: torch.device) -> Model:
 
 
 def model_version(folder: Path, manifest: Manifest) -> str:
-    deciding = {"labels", "region", "needs", "precision", "stages", "multi_atlas", "nnunet", "crf"}
+    deciding = {"labels", "region", "needs", "conventions", "precision", "stages", "multi_atlas", "nnunet", "crf"}
     digest = hashlib.sha256(manifest.model_dump_json(include=deciding, exclude_defaults=True).encode())
     for name in model_files(manifest):
         try:

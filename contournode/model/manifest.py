@@ -1,11 +1,12 @@
 """The manifest of a model folder: all that is needed to run the weights, and where they came from."""
 
 from enum import StrEnum, auto
+from statistics import fmean
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from contournode.anatomy.catalogue import Group, entry_for
+from contournode.anatomy.catalogue import Conventions, Group, entry_for
 from contournode.anatomy.structures import are_substructures, can_fit_coronaries
 from contournode.crf.parameters import CrfParameters
 from contournode.geometry.grids import Triple
@@ -82,6 +83,7 @@ class Manifest(FrozenModel):
     labels: tuple[str, ...] = Field(min_length=1)
     region: SearchRegion | None = None  # without it, the catalogue says where the labels lie
     needs: tuple[str, ...] = ()  # structures that must first be drawn, and whole
+    conventions: Conventions = Conventions.OWN
     precision: Literal["half", "single"] | None = None  # on a GPU
     stages: tuple[Stage, ...] = ()
     multi_atlas: MultiAtlas | None = None
@@ -127,13 +129,20 @@ class Manifest(FrozenModel):
         return self.precision == "half" if self.precision else not can_fit_coronaries(self.labels)
 
     @property
-    def failed(self) -> dict[str, float]:
-        """The labels that scored too low to be delivered, with their Dice. Test patients overrule validation ones."""
-        scores = dict(self.validation_dice)
-        for label in {row.structure for row in self.accuracy}:
-            rows = [row for row in self.accuracy if row.structure == label]
-            scores[label] = sum(row.dice * row.patients for row in rows) / max(sum(row.patients for row in rows), 1)
-        return {label: scores[label] for label in self.labels if scores.get(label, 1) < entry_for(label).least_dice}
+    def failed(self) -> dict[str, str]:
+        """The labels that scored too badly to be delivered, each with its score, as in "a Dice of 0.12"."""
+        return {label: score for label in self.labels if (score := self._failing_score(label))}
+
+    def _failing_score(self, label: str) -> str | None:
+        """Test patients overrule validation ones."""
+        entry, rows = entry_for(label), [row for row in self.accuracy if row.structure == label and row.patients]
+        patients = [row.patients for row in rows]
+        # Two tubes of 4 mm that run side by side have a Dice of 0.
+        if rows and entry.most_mda_mm and all(row.mda_mm is not None for row in rows):
+            mda_mm = fmean([row.mda_mm or 0 for row in rows], patients)
+            return f"a mean distance of {mda_mm:.0f} mm" if mda_mm > entry.most_mda_mm else None
+        dice = fmean([row.dice for row in rows], patients) if rows else self.validation_dice.get(label, 1)
+        return f"a Dice of {dice:.2f}" if dice < entry.least_dice else None
 
     @property
     def unevaluated(self) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from contournode.anatomy.catalogue import CATALOGUE, Adjustment, AdjustmentKind, entry_for
+from contournode.anatomy.catalogue import CATALOGUE, Adjustment, AdjustmentKind, Conventions, entry_for
 from contournode.anatomy.structures import BODY, standard_name
 from contournode.config import ContouringConfig
 from contournode.errors import ConfigError
@@ -21,6 +21,7 @@ class RegisteredModel:
 
     @property
     def is_bundled(self) -> bool:
+        """This decides only which model gives way. What is done to a model's answer follows from its manifest."""
         return self.folder.parent == BUNDLED
 
     @property
@@ -60,18 +61,24 @@ class ModelRegistry:
         self.names = _in_catalogue_order([BODY.name, *self.drawn_by, *self.derived])
         self.members = self._in_order_of_needs()
 
-    def is_bundled(self, name: str) -> bool:
-        """Whether the structure is the node's own, and not a clinic's model's."""
-        return name not in self.drawn_by or self.drawn_by[name].is_bundled
+    def is_drawn_by_default(self, name: str) -> bool:
+        """A clinic puts a model of its own into service to have all that it draws."""
+        return entry_for(name).by_default or self._conventions(name) is Conventions.OWN
 
     def adjustments(self, name: str) -> list[Adjustment]:
-        steps, kind = entry_for(name).adjust, "bundled" if self.is_bundled(name) else "others"
-        return [step for step in steps if step.for_models == kind and self._suits(step)]
+        conventions = self._conventions(name)
+        return [step for step in entry_for(name).adjust if conventions in step.conventions and self._suits(name, step)]
 
-    def _suits(self, step: Adjustment) -> bool:
-        """Where a clinic's trachea ends and its bronchi start is not known."""
-        is_airway = step.kind in (AdjustmentKind.RUN_TO_CARINA, AdjustmentKind.TAKE_TRACHEAS_END)
-        return not is_airway or self.is_bundled(step.by or "")
+    def _conventions(self, name: str) -> Conventions:
+        return self.drawn_by[name].manifest.conventions if name in self.drawn_by else Conventions.CATALOGUE
+
+    def _suits(self, name: str, step: Adjustment) -> bool:
+        """Only a model that draws both airways has given the trachea's end to the bronchi."""
+        if step.kind is AdjustmentKind.RUN_TO_CARINA:
+            return step.by in self.drawn_by[name].manifest.labels
+        if step.kind is AdjustmentKind.TAKE_TRACHEAS_END:
+            return self.drawn_by.get(step.by or "") is self.drawn_by[name]
+        return True
 
     def needed_for(self, names: Iterable[str]) -> set[str]:
         """Those of the names that can be drawn, with all that bears on them, so that no template changes a contour."""

@@ -127,20 +127,21 @@ class Pipeline:
             return [name for name in self._registry.names if name in listed], []
         wanted, notes = [], []
         for name in self._registry.names:
-            entry, is_bundled = entry_for(name), self._registry.is_bundled(name)
-            if is_bundled and entry.by_default and sex and entry.not_for_sex == sex:
+            if not self._registry.is_drawn_by_default(name):
+                continue
+            if sex and entry_for(name).not_for_sex == sex:
                 reason = "a patient of this sex gets it only from a template that lists it"
                 notes.append(Note(name, NoteKind.NOT_APPLICABLE, reason))
-            elif entry.by_default or not is_bundled:
+            else:
                 wanted.append(name)
         return wanted, notes
 
     def _run(self, member: RegisteredModel, found: Findings, thorax: Thorax) -> None:
         model, labels = self._models[member.folder], self._labels(member)
-        for name, dice in member.manifest.failed.items() if self._withhold_failed else ():
+        for name, score in member.manifest.failed.items() if self._withhold_failed else ():
             if name in labels:
                 labels.remove(name)
-                reason = f"the model {model.version} failed validation for it, with a Dice of {dice:.2f}"
+                reason = f"the model {model.version} failed validation for it, with {score}"
                 found.leave_out(name, reason, NoteKind.WITHHELD)
         for need in member.needs:
             is_partial = need in found.shapes and any(note.kind is NoteKind.PARTIAL for note in found.notes(need))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from contournode.anatomy.catalogue import Extent, entry_for
+from contournode.anatomy.catalogue import CATALOGUE, Extent, entry_for
 from contournode.anatomy.structures import AIR_HU
 from contournode.crf.refine import Backend, refine
 from contournode.errors import UnsafeScanError
@@ -38,8 +38,8 @@ def infer(
 ) -> tuple[Prediction, dict[str, Uncertainty]]:
     corners_mm, scan_mm = _first_corners_mm(member, found, thorax), _limits_mm(found.image.lattice.corners_mm())
     cord = thorax.rough_organs.get("SpinalCord")
-    # The trunk holds all that a bundled model draws, so what reaches its ends is a stray. Much of its width is air.
-    is_trunk = member.is_bundled and member.region is SearchRegion.TRUNK
+    # The trunk holds all that the catalogue lists, so what reaches its ends is a stray. Much of its width is air.
+    is_trunk = member.region is SearchRegion.TRUNK and CATALOGUE.keys() >= set(member.manifest.labels)
     for widening_mm in (*(_WIDENINGS_MM[-1:] if is_trunk else _WIDENINGS_MM), 0):
         logits, uncertainties = _segment(model, found, corners_mm, crf, narrowing=is_trunk and bool(widening_mm))
         with found.timed("shapes"):

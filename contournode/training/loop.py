@@ -69,7 +69,7 @@ def train(
         return folder  # a finished run keeps its tuned CRF and its measured accuracy
     scores = [step.validation_dice for step in read_history(work) if step.stage == recipe.stages[-1].name]
     manifest = Manifest(
-        **recipe.model_dump(include={"name", "labels", "region", "needs", "precision", "crf"}),
+        **recipe.model_dump(include={"name", "labels", "region", "needs", "conventions", "precision", "crf"}),
         stages=tuple(network.stage for network in networks),
         validation_dice=next(filter(None, reversed(scores)), {}),
         card=card,

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError, model_validator
 
+from contournode.anatomy.catalogue import Conventions
 from contournode.crf.parameters import CrfParameters
 from contournode.errors import ConfigError
 from contournode.model.manifest import MODEL_NAME, Card, SearchRegion
@@ -117,8 +118,9 @@ class Recipe(FrozenModel):
     name: str = Field(pattern=MODEL_NAME)
     labels: tuple[str, ...] = Field(min_length=1, max_length=254)
     other_structures: bool = False  # also learn a data set's structures that are outside our vocabulary
-    region: SearchRegion | None = None  # these three go into the manifest
+    region: SearchRegion | None = None  # these four go into the manifest
     needs: tuple[str, ...] = ()
+    conventions: Conventions = Conventions.OWN
     precision: Literal["half", "single"] | None = None
     seed: int = Field(default=0, ge=0)
     cache_spacing_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (3, 1.3, 1.3)

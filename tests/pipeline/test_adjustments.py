@@ -29,7 +29,7 @@ def ends_mm(shape):
     return shape.points_mm[:, 2].min() - half_mm, shape.points_mm[:, 2].max() + half_mm
 
 
-@pytest.mark.parametrize("seam_mm", [24, 30, 36])
+@pytest.mark.parametrize("seam_mm", [12, 24, 30, 36])
 def test_the_trachea_runs_to_the_carina_and_shares_its_last_20_mm(seam_mm):
     aside_mm = np.maximum(CARINA_MM + 7 - Z, 0)
     depth_mm = np.minimum(10 - np.hypot(np.abs(X) - aside_mm, Y), Z + 30)

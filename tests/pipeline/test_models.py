@@ -15,8 +15,9 @@ from contournode.config.models import BUNDLED
 from contournode.errors import ConfigError, UnsafeScanError
 from contournode.geometry.grids import Grid
 from contournode.model import network
+from contournode.model.folder import read_manifest
 from contournode.model.manifest import Accuracy
-from contournode.model.registry import ModelRegistry, RegisteredModel
+from contournode.model.registry import ModelRegistry
 from contournode.phantoms.thorax_anatomy import draw_thorax
 from contournode.pipeline.contouring import Pipeline
 from contournode.pipeline.locate import find_thorax
@@ -96,6 +97,31 @@ def test_an_evaluated_model_is_not_named_and_its_test_scores_decide(hu, tmp_path
     assert [(note.structure, note.kind) for note in result.notes] == [("Seeds", NoteKind.WITHHELD)]
 
 
+@pytest.mark.parametrize(("dice", "mda_mm", "is_withheld"), [(0.02, 2.5, False), (0.02, 14, True), (0, None, True)])
+def test_a_coronary_is_judged_by_its_distance(dice, mda_mm, is_withheld):
+    row = Accuracy(cohort="test", structure="A_Coronary_L", patients=9, dice=dice, hd95_mm=mda_mm, mda_mm=mda_mm)
+    manifest = read_manifest(BUNDLED / "cardiac").model_copy(update={"accuracy": (row,)})
+    assert ("A_Coronary_L" in manifest.failed) == is_withheld
+
+
+@pytest.mark.parametrize("role", ["thoracic", "cardiac", "chest"])
+def test_a_copy_of_a_bundled_model_is_treated_as_the_bundled_one_is(tmp_path, role):
+    copy = shutil.copytree(BUNDLED / role, tmp_path / "copy")
+    usual, moved = ModelRegistry(ContouringConfig()), ModelRegistry(ContouringConfig(**{f"{role}_model": copy}))
+    for name in usual.names:
+        assert moved.adjustments(name) == usual.adjustments(name)
+        assert moved.is_drawn_by_default(name) == usual.is_drawn_by_default(name)
+
+
+@pytest.mark.parametrize(
+    ("labels", "kinds"), [(["Trachea", "Bronchus_Prox", "Breast_L"], ["run_to_carina"]), (["Trachea", "Breast_L"], [])]
+)
+def test_a_clinics_model_keeps_its_conventions_but_gets_back_the_tracheas_end(tmp_path, labels, kinds):
+    folder = write_density_model(tmp_path / "ours", dict.fromkeys(labels, COILS_HU))
+    registry = ModelRegistry(ContouringConfig(chest_model=folder))
+    assert [step.kind for name in labels for step in registry.adjustments(name)] == kinds
+
+
 def test_a_model_of_one_valve_replaces_that_valve_alone(tmp_path):
     folder = write_density_model(tmp_path / "valves", {"Valve_Mitral": COILS_HU})
     usual, registry = ModelRegistry(ContouringConfig()), ModelRegistry(ContouringConfig(extra_models=[folder]))
@@ -142,9 +168,8 @@ def test_a_model_folder_of_the_first_release_gives_what_it_gave(hu):
 
 def test_what_a_chest_model_draws_by_default_depends_on_the_sex_the_scan_and_the_catalogue(tmp_path, monkeypatch):
     bands_hu = {"Breast_L": (200, 240), "Humerus_L": (5000, 5100), "Breast_R": (5200, 5300), "Ribs": (5400, 5500)}
-    folders = {"chest": write_density_model(tmp_path / "chest", bands_hu)}
+    folders = {"chest": write_density_model(tmp_path / "chest", bands_hu, conventions="catalogue")}
     monkeypatch.setattr("contournode.model.registry.models_in_service", lambda _: folders)
-    monkeypatch.setattr(RegisteredModel, "is_bundled", True)
     monkeypatch.setitem(CATALOGUE, "Ribs", CATALOGUE["Ribs"].model_copy(update={"by_default": False}))
     pipeline, hu = (
         Pipeline(ContouringConfig()),

@@ -34,7 +34,10 @@ def test_shipped_recipes_have_the_bundled_networks_and_only_fine_tuning_has_thei
         assert (recipe.labels, tuple(stage.as_stage() for stage in recipe.stages)) == (manifest.labels, manifest.stages)
     assert not any(stage.start_from for stage in fresh.stages)
     assert [stage.start_from for stage in tuned.stages] == [f"{model}/{stage.name}" for stage in manifest.stages]
-    assert tuned.thicken_mm == load_recipe(REBUILDING[0].parents[1] / model / "recipe.toml").thicken_mm
+    rebuilding = load_recipe(Path(__file__).parents[2] / "recipes" / model / "recipe.toml")
+    assert tuple(stage.as_stage() for stage in rebuilding.stages) == manifest.stages
+    assert (rebuilding.conventions, rebuilding.card) == (manifest.conventions, manifest.card)
+    assert tuned.thicken_mm == rebuilding.thicken_mm and tuned.conventions == "own"
 
 
 def test_the_help_names_every_shipped_recipe():
@@ -44,7 +47,7 @@ def test_the_help_names_every_shipped_recipe():
 
 def test_the_two_thoracic_networks_are_rebuilt_from_the_same_patients():
     recipes = {path.parent.name: load_recipe(path) for path in REBUILDING}
-    shared = {"labels", "validation", "test", "sources"}
+    shared = {"labels": True, "validation": True, "test": True, "sources": {0, 1}}  # the others are not real chests
     assert recipes["vgg16"].model_dump(include=shared) == recipes["thoracic"].model_dump(include=shared)
 
 

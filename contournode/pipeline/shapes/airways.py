@@ -16,14 +16,16 @@ _ACROSS_THE_SEAM = 3.0
 
 
 def trachea_to_the_carina(trachea: Region, bronchi: Region, image: Volume, shared_mm: float) -> Region:
-    """The bronchi's label holds the last `shared_mm` of the trachea."""
+    """The bronchi's label holds the last `shared_mm` of the trachea, or less by a clinic's conventions."""
     field, grid = _joined(trachea, bronchi)
     in_bronchi, in_trachea = (np.count_nonzero(part.field_on(grid) > 0, axis=(1, 2)) for part in (bronchi, trachea))
     seam = np.cumsum(in_bronchi - in_trachea).argmax()
     expected_mm = grid.heights_mm[seam] + grid.spacing_mm[0] / 2 - shared_mm
     lumen = (field > 0) & (image.resample(grid, outside=0)[0].cpu().numpy() < _LUMEN_HU)
     # Their walls still touch where the two main bronchi have parted, so the carina is sought in the air.
-    near = np.flatnonzero(np.abs(grid.heights_mm - expected_mm) <= _FARTHEST_FROM_LABELS_MM)
+    near = np.flatnonzero(
+        np.abs(grid.heights_mm - expected_mm - shared_mm / 2) <= shared_mm / 2 + _FARTHEST_FROM_LABELS_MM
+    )
     is_forked = np.array([_lumens(lumen[plane], grid) > 1 for plane in near], bool)
     forks = near[:-1][is_forked[:-1] & ~is_forked[1:]]
     carina_mm = grid.heights_mm[forks[-1]] + grid.spacing_mm[0] / 2 if len(forks) else expected_mm
