@@ -14,6 +14,7 @@ from contournode.geometry.contours import Contour, Roi, rasterise, volume_ml
 from contournode.geometry.grids import SliceStack
 from contournode.geometry.image import CtImage
 
+FLAGGED = "flagged"
 _DESCRIPTION_CHARACTERS = 1024  # what DICOM's short text holds
 _LEAST_ROOM_FOR_WARNINGS = 400
 
@@ -143,6 +144,11 @@ class DrawnStructure:
         return volume_ml(Roi(self.structure, self.contours), self.stack)
 
     @property
+    def codes(self) -> tuple[str, ...]:
+        """The kinds of its notes, and FLAGGED if it has a flag. An RTSTRUCT keeps them."""
+        return (*dict.fromkeys(note.kind.value for note in self.notes), *[FLAGGED] * bool(self.flags))
+
+    @property
     def is_cut(self) -> bool:
         """Whether it goes on past what was drawn, so that its volume and mean dose are not the organ's."""
         return any(note.kind in (NoteKind.PARTIAL, NoteKind.CUT) for note in self.notes)
@@ -238,7 +244,10 @@ class StructureSet(Mapping[str, DrawnStructure]):
     @property
     def rois(self) -> list[Roi]:
         """Each structure's polygons, with all that a reviewer must know of it in one description."""
-        return [Roi(drawn.structure, drawn.contours, self._description(drawn)) for drawn in self.structures]
+        return [
+            Roi(drawn.structure, drawn.contours, self._description(drawn), codes=drawn.codes)
+            for drawn in self.structures
+        ]
 
     def _description(self, drawn: DrawnStructure) -> str:
         """If it is too long, warnings go and the provenance stays."""

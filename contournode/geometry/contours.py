@@ -32,6 +32,7 @@ class Roi:
     contours: Sequence[Contour]
     description: str = ""
     remarks: tuple[str, ...] = ()  # sentences on outlines in its file that were not taken as they stand
+    codes: tuple[str, ...] = ()  # what the description warns of, for programs to read
 
     @cached_property
     def regions(self) -> dict[int, list[list[Floats]]]:

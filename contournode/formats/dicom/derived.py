@@ -19,6 +19,7 @@ from contournode.formats.titles import Titles
 from contournode.geometry.contours import Roi
 
 MAKER = "contournode"
+OWN_SCHEME = "99CONTOURNODE"  # a private coding scheme starts with 99
 ALWAYS_COPIED = (  # Types 1 and 2
     "PatientName", "PatientID", "PatientBirthDate", "PatientSex",
     "StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName",

@@ -14,6 +14,7 @@ from pydicom.uid import RTStructureSetStorage
 
 from contournode.anatomy.structures import Structure
 from contournode.errors import ContournodeError
+from contournode.formats.dicom.derived import MAKER, OWN_SCHEME
 from contournode.formats.dicom.files import (
     attribute,
     describe,
@@ -43,6 +44,8 @@ class StoredRoi:
     is_xor: bool  # whether polygons that overlap cancel
     description: str
     remarks: tuple[str, ...]
+    is_automatic: bool  # whether contournode drew it
+    codes: tuple[str, ...]  # as `Roi.codes`
 
 
 def read_masks(path: Path, scan: Scan) -> dict[str, NDArray[np.bool_]]:
@@ -110,6 +113,12 @@ def read_stored_rois(path: Path, *, only: Container[str] | None = None) -> list[
                 is_xor,
                 str(optional(rivals[0], "ROIDescription") or ""),
                 tuple(remarks),
+                str(optional(rivals[0], "ROIGenerationDescription") or "").startswith(MAKER),
+                tuple(
+                    str(optional(code, "CodeValue"))
+                    for code in optional(rivals[0], "DerivationCodeSequence") or ()
+                    if optional(code, "CodingSchemeDesignator") == OWN_SCHEME
+                ),
             )
         return list(rois.values())
 

@@ -13,6 +13,7 @@ from contournode.formats.dicom.clinic_set import ClinicSet
 from contournode.formats.dicom.contour_data import Holes, encode_roi_contours
 from contournode.formats.dicom.derived import (
     MAKER,
+    OWN_SCHEME,
     check_names,
     dataset_of,
     description,
@@ -119,7 +120,11 @@ def _definition(number: int, roi: Roi, scan: Scan, model_version: str) -> Datase
     )
     if roi.contours:
         item.ROIVolume = f"{volume_ml(roi, scan.stack):.3f}"
-        item.ROIGenerationDescription = line(f"contournode {model_version}")
+        item.ROIGenerationDescription = line(f"{MAKER} {model_version}")
+    if roi.codes:
+        item.DerivationCodeSequence = [
+            dataset_of(CodeValue=code[:16], CodingSchemeDesignator=OWN_SCHEME, CodeMeaning=code) for code in roi.codes
+        ]
     return item
 
 
