@@ -27,7 +27,7 @@ from benchmarks.pipeline import spread, write_uncompressed
 from benchmarks.service_commands import COMMAND, time_commands
 from contournode.config import Config, load_config
 from contournode.formats.dicom.series import files_in
-from contournode.service.receive.bounds import MAX_PDU_BYTES
+from contournode.network.dimse import MAX_PDU_BYTES
 from contournode.storage import actions
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog

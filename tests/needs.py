@@ -31,6 +31,12 @@ def debian_tool(name):
     return path
 
 
+def debian_file(path):
+    if not Path(path).exists():
+        _missing(f"the file {path}")
+    return path
+
+
 def python_module(name):
     if find_spec(name) is None:
         _missing(f"the package {name}")

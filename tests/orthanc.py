@@ -2,17 +2,22 @@
 
 import json
 import subprocess
+from base64 import b64encode
 from contextlib import closing
 from http.client import HTTPConnection
 
-from tests.needs import debian_tool
+from tests.needs import debian_file, debian_tool
 from tests.service.peers import DCMTK_ENVIRONMENT, free_port, wait_for
 
 
 class Orthanc:
-    def __init__(self, folder, node_port, **settings):
+    """With `dicomweb` it serves that at `url` too. With `login`, a name and a password, HTTP needs those."""
+
+    def __init__(self, folder, node_port=11112, *, dicomweb=False, login=None, **settings):
         self._folder = folder
         self.dicom_port, self._http_port = free_port(), free_port()
+        self.url = f"http://127.0.0.1:{self._http_port}/dicom-web"
+        self._headers = {"Authorization": f"Basic {b64encode(':'.join(login).encode()).decode()}"} if login else {}
         self._settings = {
             "StorageDirectory": str(folder),
             "HttpPort": self._http_port,
@@ -26,6 +31,9 @@ class Orthanc:
             "DicomAlwaysAllowEcho": False,
             "DicomAlwaysAllowStore": False,
             "SyncStorageArea": False,
+            "Plugins": [debian_file("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")] if dicomweb else [],
+            "AuthenticationEnabled": bool(login),
+            "RegisteredUsers": dict([login] if login else []),
             **settings,
         }
 
@@ -50,7 +58,7 @@ class Orthanc:
 
     def fetch(self, path, body=None):
         with closing(HTTPConnection("127.0.0.1", self._http_port, timeout=120)) as connection:
-            connection.request("GET" if body is None else "POST", path, body)
+            connection.request("GET" if body is None else "POST", path, body, self._headers)
             response = connection.getresponse()
             content = response.read()
         assert response.status == 200, content

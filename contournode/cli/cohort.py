@@ -74,7 +74,7 @@ def _source(export: Path | None, pacs: str | None, patients: Path | None, settin
     from contournode.cohort.export import Export
     from contournode.cohort.pacs import Pacs
     from contournode.cohort.patient_list import read_patient_ids
-    from contournode.service import tls
+    from contournode.network import tls
 
     patient_ids = read_patient_ids(patients) if patients else None
     if export and pacs is None:

@@ -12,6 +12,7 @@ from contournode.config.sections import (
     ContouringConfig,
     CorrectionsConfig,
     DestinationConfig,
+    DicomWebKeys,
     DoseConfig,
     ListenerConfig,
     PacsConfig,
@@ -77,11 +78,12 @@ class Config(Section):
         return self.templates[name]
 
     def pacs_named(self, name: str) -> PacsConfig:
-        """A DICOM destination will do, and then sees the listener's title."""
+        """A DICOM or DICOMweb destination will do. The former sees the listener's title."""
         archives = [*self.pacs]
         for each in (each for each in self.destinations if not each.folder):
-            keys = {key: getattr(each, key) for key in ("name", "ae_title", "host", "port", "tls")}
-            archives.append(PacsConfig(**keys, calling_ae_title=self.listener.ae_title))
+            place = DicomWebKeys.model_fields if each.url else ("ae_title", "host", "port", "tls")
+            caller = {} if each.url else {"calling_ae_title": self.listener.ae_title}
+            archives.append(PacsConfig.model_validate({key: getattr(each, key) for key in ("name", *place)} | caller))
         if found := next((each for each in archives if each.name == name), None):
             return found
         names = ", ".join(each.name for each in archives)

@@ -24,12 +24,20 @@ from contournode.config.values import (
 
 
 def _named_after(keys: Any, *candidates: str) -> Any:
-    """An entry without a name takes that of its AE title or its folder."""
-    if isinstance(keys, dict):
-        for key in candidates:
-            if isinstance(value := keys.get(key), str | PurePath) and value:
-                return {"name": (PurePath(value).name or key)[:64] if key == "folder" else value, **keys}
+    """An entry without a name takes that of its AE title, its folder or its URL's host."""
+    for key in candidates if isinstance(keys, dict) else ():
+        if isinstance(value := keys.get(key), str | PurePath) and value:
+            name = PurePath(value).name if key == "folder" else urlsplit(str(value)).hostname if key == "url" else value
+            return {"name": str(name or key)[:64], **keys}
     return keys
+
+
+def _url(url: str) -> str:
+    parts = urlsplit(url)
+    is_plain = url.isascii() and url.isprintable() and " " not in url
+    if not is_plain or parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("give an address that starts with http:// or https://")
+    return url
 
 
 class ListenerTls(Section):
@@ -113,17 +121,48 @@ class DestinationTls(Section):
         return self
 
 
-class DestinationConfig(Section):
-    """A DICOM node or a folder. Each result goes to every entry, unless a rule chooses some. With no entry, results
-    go to the folder `results` in the data folder."""
+class DicomWebKeys(Section):
+    """What a destination and a PACS need to be reached by DICOMweb."""
+
+    url: Annotated[str, AfterValidator(_url), AfterValidator(lambda url: url.rstrip("/"))] | None = None
+    """The root of a DICOMweb service, such as `https://pacs.example.org/dicom-web`, to use instead of `ae_title`."""
+    token_file: LocalPath | None = None
+    """A file that holds a bearer token for `url`. It is read for each request, so it can be renewed at any time."""
+    username: Name | None = None
+    """The account for HTTP Basic authentication at `url`."""
+    password_file: LocalPath | None = None
+    """A file that holds that account's password."""
+    tls: DestinationTls | None = None
+
+    @model_validator(mode="after")
+    def _keys_go_together(self) -> Self:
+        given = {key for key in self.model_fields_set if getattr(self, key) is not None}
+        if not self.url:
+            if keys := sorted(given & {"token_file", "username", "password_file"}):
+                raise ValueError(f"{keys[0]} is for DICOMweb, so add url or remove it")
+            return self
+        if keys := sorted(given & {"ae_title", "folder", "host", "port", "calling_ae_title", "move_port", "move_host"}):
+            raise ValueError(f"a DICOMweb url has no {keys[0]}, so remove one of the two keys")
+        if set("@?#") & set(self.url):
+            raise ValueError("url takes no password or query, so use username and password_file, or token_file")
+        if bool(self.username) != bool(self.password_file) or (self.username and self.token_file):
+            raise ValueError("give either token_file, or username with password_file")
+        if self.tls and urlsplit(self.url).scheme != "https":
+            raise ValueError("with a tls section the url must start with https://")
+        return self
+
+
+class DestinationConfig(DicomWebKeys):
+    """A DICOM node, a DICOMweb service or a folder. Each result goes to every entry, unless a rule chooses some. With
+    no entry, results go to the folder `results` in the data folder."""
 
     ae_title: AeTitle = Field(default="", validate_default=False)
-    """The called AE title. Give this or `folder`."""
+    """The called AE title. Give this, `url` or `folder`."""
     folder: LocalPath | None = None
     """Each result is a file such as `000012-3fa9c1d2-1.dcm` (job, digest of the series' UID, result), which appears
     only when whole. For another account to read it, give the folder mode 2770 and a shared group."""
     name: Name = Field(default="", validate_default=False)
-    """Its name for rules and in the job log. Without it, its AE title or its folder's name."""
+    """Its name for rules and in the job log. Without it, its AE title, its URL's host or its folder's name."""
     host: Host = "127.0.0.1"
     """An address or a name."""
     port: Annotated[Port, Field(ge=1)] = 104
@@ -136,17 +175,16 @@ class DestinationConfig(Section):
     """For connecting, for each answer, and for a peer that stops reading. A C-STORE gets 2 s more for each MB."""
     give_up_seconds: Duration = 4 * 3600
     """After failing for this long the job fails, so that a person is told. Retries go on until it is dismissed."""
-    tls: DestinationTls | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _named_after_its_place(cls, keys: Any) -> Any:
-        return _named_after(keys, "ae_title", "folder")
+        return _named_after(keys, "ae_title", "url", "folder")
 
     @model_validator(mode="after")
     def _is_one_kind_of_place(self) -> Self:
-        if self.folder is None and not self.ae_title:
-            raise PydanticCustomError("missing_either", "give ae_title or folder", {"key": "ae_title", "or": "folder"})
+        if not (self.ae_title or self.url or self.folder):
+            raise PydanticCustomError("missing_either", "give a place", {"key": "ae_title", "or": "folder or url"})
         for key in ("ae_title", "host", "port", "timeout_seconds", "tls"):
             if self.folder and key in self.model_fields_set:
                 raise ValueError(f"a folder has no {key}, so remove one of the two keys")
@@ -154,16 +192,16 @@ class DestinationConfig(Section):
 
     @property
     def address(self) -> str:
-        return str(self.folder) if self.folder else f"{self.ae_title} at {self.host} port {self.port}"
+        return str(self.folder or self.url or f"{self.ae_title} at {self.host} port {self.port}")
 
 
-class PacsConfig(Section):
-    """An archive from which `contournode cohort` fetches, by study root queries."""
+class PacsConfig(DicomWebKeys):
+    """An archive from which `contournode cohort` fetches, by study root queries or by QIDO-RS and WADO-RS."""
 
-    ae_title: AeTitle
-    """The called AE title."""
+    ae_title: AeTitle = Field(default="", validate_default=False)
+    """The called AE title. Give this or `url`."""
     name: Name = Field(default="", validate_default=False)
-    """Its name for `--pacs`. Without it, its AE title."""
+    """Its name for `--pacs`. Without it, its AE title or its URL's host."""
     host: Host = "127.0.0.1"
     """An address or a name."""
     port: Annotated[Port, Field(ge=1)] = 104
@@ -176,13 +214,18 @@ class PacsConfig(Section):
     """Where to listen for the moved images. Without it, the address that reaches the PACS."""
     timeout_seconds: Timeout = 300
     """For each answer."""
-    tls: DestinationTls | None = None
     move_tls: ListenerTls | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _named_after_its_title(cls, keys: Any) -> Any:
-        return _named_after(keys, "ae_title")
+        return _named_after(keys, "ae_title", "url")
+
+    @model_validator(mode="after")
+    def _has_an_address(self) -> Self:
+        if not (self.ae_title or self.url):
+            raise PydanticCustomError("missing_either", "give a place", {"key": "ae_title", "or": "url"})
+        return self
 
     @model_validator(mode="after")
     def _images_are_as_private_as_queries(self) -> Self:
@@ -266,14 +309,6 @@ class WebConfig(Section):
     @property
     def is_loopback(self) -> bool:
         return is_loopback(self.host)
-
-
-def _url(url: str) -> str:
-    parts = urlsplit(url)
-    is_plain = url.isascii() and url.isprintable() and " " not in url
-    if not is_plain or parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("give an address that starts with http:// or https://")
-    return url
 
 
 class WebhookConfig(Section):

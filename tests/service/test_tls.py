@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from contournode.config import DestinationConfig, DestinationTls, ListenerTls
 from contournode.errors import ConfigError
-from contournode.service import tls
+from contournode.network import tls
 from contournode.service.deliver.destinations import DeliveryError, DicomDestination
 from tests.ct_files import save_images, write_series
 from tests.needs import debian_tool

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from contournode.config import Config, ListenerConfig, ListenerTls, WebConfig
 from contournode.errors import ConfigError
-from contournode.service import tls
+from contournode.network import tls
 from contournode.service.checks.finding import Finding
 from contournode.service.logins import password_file, read_password
 from contournode.storage.data_folder import DataFolder, NodeReport

@@ -18,9 +18,9 @@ from contournode import durable
 from contournode.config import RESULTS_FOLDER, Config, DestinationConfig
 from contournode.formats.dicom.files import read_file, read_header
 from contournode.formats.dicom.pixels import decompress
-from contournode.service import tls
+from contournode.network import tls
+from contournode.network.dimse import MAX_PDU_BYTES, application_entity, hang_up
 from contournode.service.deliver.marker import Marker
-from contournode.service.receive.bounds import MAX_PDU_BYTES, application_entity, hang_up
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.spool import Fingerprint
 

@@ -19,7 +19,7 @@ from sqlalchemy import func, select
 
 from contournode import __version__
 from contournode.config import DestinationTls
-from contournode.service.tls import client_context, describe_failure
+from contournode.network.tls import client_context, describe_failure
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.states import JobState

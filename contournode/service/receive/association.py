@@ -15,8 +15,9 @@ from pynetdicom.pdu_primitives import A_ASSOCIATE, A_RELEASE
 from contournode.config import Config
 from contournode.errors import UnsafeScanError, explain
 from contournode.formats.dicom.completeness import CT_SOP_CLASSES
+from contournode.network.dimse import application_entity
 from contournode.service.receive import negotiation
-from contournode.service.receive.bounds import application_entity, run_acceptor
+from contournode.service.receive.bounds import run_acceptor
 from contournode.service.receive.data_sets import IncomingDataSet
 from contournode.service.receive.intake import Intake
 from contournode.service.receive.transfers import Source, Transfer

@@ -20,21 +20,14 @@ from pynetdicom.dimse_messages import DIMSEMessage
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.transport import AddressInformation, AssociationSocket
 
-from contournode import __version__
+from contournode.network.dimse import hang_up
 
-MAX_PDU_BYTES = 128 * 1024  # what the node asks peers to keep to
 _TOLERATED_PDU_BYTES = 4 * 1024 * 1024
 _MAX_COMMAND_BYTES = 64 * 1024
 _IDLE_AFTER_SECONDS, _IDLE_POLL_SECONDS = 0.5, 0.05
 
 # Gives the buffer for a message's data set, before any of the message has been decoded.
 NewBuffer = Callable[[DIMSEMessage], BytesIO]
-
-
-def application_entity(title: str) -> AE:
-    ae = AE(title)
-    ae.implementation_version_name, ae.maximum_pdu_size = f"CONTOURN_{__version__}"[:16], MAX_PDU_BYTES
-    return ae
 
 
 def run_acceptor(
@@ -68,12 +61,6 @@ def receive(connection: socket.socket, length: int) -> bytearray:
     while len(received) < length and (more := connection.recv(length - len(received))):
         received += more
     return received
-
-
-def hang_up(connection: socket.socket) -> None:
-    """End a connection from any thread, waking whichever one is blocked on it."""
-    with suppress(OSError):
-        socket.socket.shutdown(connection, socket.SHUT_RDWR)  # SSLSocket's own would go on to read in the clear
 
 
 class _BoundedSocket(AssociationSocket):

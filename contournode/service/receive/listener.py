@@ -11,10 +11,10 @@ from typing import Any
 
 from contournode.config import Config
 from contournode.errors import ContournodeError, explain
-from contournode.service import tls
+from contournode.network import tls
+from contournode.network.dimse import hang_up
 from contournode.service.receive.association import IncomingAssociation
 from contournode.service.receive.association_request import BadRequestError, read_request
-from contournode.service.receive.bounds import hang_up
 from contournode.service.receive.intake import Intake
 from contournode.service.receive.negotiation import Rejection
 from contournode.storage.data_folder import DataFolder

@@ -14,7 +14,7 @@ from tornado.wsgi import WSGIContainer
 
 from contournode.config import ListenerTls, WebConfig
 from contournode.errors import ContournodeError
-from contournode.service import tls
+from contournode.network import tls
 
 MAX_CONNECTIONS = 64
 MAX_BODY_BYTES = 2**20
