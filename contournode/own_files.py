@@ -15,7 +15,7 @@ from contournode import durable
 from contournode.errors import ConfigError
 
 _ATTRIBUTE = "user.contournode"
-_MARKS = ".contournode"
+_MARKS = ".contournode-marks"
 
 
 def is_ours(path: Path, *, marks: Path | None = None) -> bool:

@@ -1,12 +1,56 @@
-"""Tables for spreadsheets, in which text stays text."""
+"""Tables from and for spreadsheets, in which text stays text."""
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from contournode import durable
+from contournode.errors import ConfigError
+from contournode.text_files import read_text
+
+
+@dataclass(frozen=True)
+class SheetRow:
+    line: int  # on which it ends
+    cells: list[str]  # without the spaces around them, or the marks by which people keep leading zeros
+
+
+def read_sheet(path: Path) -> list[SheetRow]:
+    """The rows of a CSV file as any spreadsheet saves it, less empty ones and comments. Raises ConfigError."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise ConfigError(f"{path} is a workbook; save its sheet as CSV UTF-8.")
+    try:
+        text = read_text(path)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path} ({error.strerror}); correct the path or its permissions.") from None
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter_of(text), skipinitialspace=True)
+    try:
+        rows = [SheetRow(reader.line_num, list(map(_unwrapped, cells))) for cells in reader]
+    except csv.Error as error:
+        raise ConfigError(f"{path} cannot be read as a table ({error}); save it as CSV.") from None
+    return [row for row in rows if any(row.cells) and not re.match(r"#( |$)|sep=", row.cells[0])]
+
+
+def delimiter_of(text: str) -> str:
+    """The mark that most lines have. A comma is the last choice, since it may be a decimal one."""
+    lines = re.sub(r'"[^"]*"', "", text[:100_000]).splitlines()
+    counts = {mark: sum(mark in line for line in lines if not line.startswith("# ")) for mark in "\t;|,"}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else ","
+
+
+def heading_key(heading: str) -> str:
+    """Its letters and digits in lower case, so that Patient ID and patient_id are alike."""
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
+def _unwrapped(text: str) -> str:
+    """People keep leading zeros by writing '007 or ="007"."""
+    text = re.sub("[\u200b\ufeff]", "", text).strip()
+    return (match[1] if (match := re.fullmatch(r'="(.*)"', text)) else text.removeprefix("'")).strip()
 
 
 def plain(value: object) -> str:
@@ -18,7 +62,7 @@ def plain(value: object) -> str:
 
 def cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
-    if isinstance(value, str):
+    if isinstance(value, str) and not re.fullmatch(r"-\d+([.,]\d+)?", value):
         return f"'{plain(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else plain(value)
     return round(value, 4) if isinstance(value, float) else value
 
