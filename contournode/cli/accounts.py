@@ -93,9 +93,11 @@ def audit(
     as_json: JsonOption = False,
 ) -> None:
     """Show who opened or changed which job."""
-    from contournode.storage import reports
+    from contournode.storage import audit
 
-    entries = read_list(load_config(config), partial(reports.list_audit, job_id=job, limit=limit or None))
+    entries = read_list(
+        load_config(config), partial(audit.list_entries, wanted=audit.AuditFilter(job), limit=limit or None)
+    )
     if as_json:
         print_json(entries)
     else:

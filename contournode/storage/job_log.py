@@ -13,9 +13,9 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from contournode.errors import ContournodeError
-from contournode.storage.search import folded
+from contournode.storage.search import folded, spellings
 
-SCHEMA_REVISION = "0004"  # the newest migration, named here so that reading the log need not import Alembic
+SCHEMA_REVISION = "0005"  # the newest migration, named here so that reading the log need not import Alembic
 
 
 class JobLogError(ContournodeError):
@@ -92,7 +92,8 @@ class JobLog:
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
     for setting in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {setting}")
-    connection.create_function("folded", 1, folded, deterministic=True)
+    for function in (folded, spellings):
+        connection.create_function(function.__name__, 1, function, deterministic=True)
 
 
 def _revision(session: Session) -> str | None:

@@ -12,7 +12,7 @@ from contournode.storage.doses import describe_dose
 from contournode.storage.scores import standing
 from contournode.storage.search import Search
 from contournode.storage.states import SCORES, DeliveryState, JobState, local_time
-from contournode.storage.tables import AuditEntry, Delivery, Edit, Job, JobResult, ReturnedSet, ReviewerScore
+from contournode.storage.tables import Delivery, Edit, Job, JobResult, ReturnedSet, ReviewerScore
 
 Report = dict[str, Any]
 
@@ -86,16 +86,6 @@ def list_returned(session: Session, *, limit: int | None) -> list[Report]:
     query = select(ReturnedSet).order_by(ReturnedSet.id.desc()).limit(limit)
     found = session.scalars(query.options(selectinload(ReturnedSet.edits), selectinload(ReturnedSet.result))).all()
     return [_returned(each) for each in reversed(found)]
-
-
-def list_audit(session: Session, *, job_id: int | None, limit: int | None, offset: int = 0) -> list[Report]:
-    """The audit trail's latest entries but for `offset`, oldest first."""
-    query = select(AuditEntry).order_by(AuditEntry.id.desc()).limit(limit).offset(offset)
-    entries = session.scalars(query if job_id is None else query.filter_by(job_id=job_id)).all()
-    return [
-        {"at": local_time(each.at), "job": each.job_id, "action": each.action, "who": each.who, "from": each.place}
-        for each in reversed(entries)
-    ]
 
 
 def count_in_every_state(session: Session | None, search: Search | None = None) -> dict[str, int]:

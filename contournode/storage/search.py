@@ -1,21 +1,30 @@
 """Which jobs someone is looking for."""
 
-import unicodedata
+import re
 from dataclasses import dataclass
 from datetime import date, datetime, time
 
+from anyascii import anyascii
 from sqlalchemy import ColumnElement, func
+from sqlalchemy.orm import InstrumentedAttribute
 
 from contournode.storage.states import JobState
 from contournode.storage.tables import Job
 
 _MAX_WORDS = 16
+_NOT_TYPED = re.compile(r"[^a-z0-9 ]")
+_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å": "aa"})
 
 
 def folded(text: str | None) -> str:
-    """Without case or accents. Every connection to the job log has this as an SQL function."""
-    letters = unicodedata.normalize("NFKD", text or "").casefold()
-    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+    """As on an English keyboard, without case or punctuation. Each connection to the job log has it as a function."""
+    return _NOT_TYPED.sub("", anyascii(text or "").lower())
+
+
+def spellings(name: str | None) -> str:
+    """A name folded in each way that people type it, as in "muller mueller". It is an SQL function too."""
+    name = (name or "").lower().replace("^", " ").replace("=", " ")
+    return folded(name) if name.isascii() else f"{folded(name)} {folded(name.translate(_UMLAUTS))}"
 
 
 @dataclass(frozen=True)
@@ -27,16 +36,21 @@ class Search:
 
     @property
     def conditions(self) -> list[ColumnElement[bool]]:
-        patient = func.folded(Job.patient_id + " " + func.coalesce(Job.patient_name, ""))
-        words = folded(self.patient).replace("^", " ").replace(",", " ").split()[:_MAX_WORDS]
-        conditions = [func.instr(patient, word) > 0 for word in words]
+        patient = Job.patient_id + " " + func.coalesce(Job.patient_name, "")
+        conditions = between(Job.created_at, self.since, self.until)
+        for word in re.sub(r"[,^-]", " ", self.patient).split()[:_MAX_WORDS]:
+            # A word with no letter or digit folds to nothing, which every name holds.
+            place = func.instr(func.spellings(patient), folded(word)) if folded(word) else func.instr(patient, word)
+            conditions.append(place > 0)
         if self.state:
             conditions.append(Job.state == self.state)
-        if self.since:
-            conditions.append(Job.created_at >= _seconds(self.since, time.min))
-        if self.until:
-            conditions.append(Job.created_at <= _seconds(self.until, time.max))
         return conditions
+
+
+def between(column: InstrumentedAttribute[float], since: date | None, until: date | None) -> list[ColumnElement[bool]]:
+    """That a time is on or between two days."""
+    conditions = [column >= _seconds(since, time.min)] if since else []
+    return conditions + ([column <= _seconds(until, time.max)] if until else [])
 
 
 def _seconds(day: date, at: time) -> float:

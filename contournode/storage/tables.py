@@ -305,8 +305,9 @@ class AuditEntry(Base):
     __tablename__ = "audit_entries"
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
-    at: Mapped[float] = mapped_column(default=time.time)
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
+    at: Mapped[float] = mapped_column(default=time.time, index=True)
+    kind: Mapped[str]  # an AuditKind
     who: Mapped[str]
     place: Mapped[str]
     action: Mapped[str]

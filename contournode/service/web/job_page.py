@@ -1,8 +1,5 @@
 """A job's page, its buttons and downloads, and the pictures in its viewer."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from http import HTTPStatus
 from io import BytesIO
 
@@ -14,16 +11,15 @@ from werkzeug.exceptions import BadRequest, Conflict, NotFound
 from contournode.errors import ContournodeError
 from contournode.render.slices import PLANES, WINDOWS
 from contournode.service.logins import Accounts
+from contournode.service.web.job_access import changing, check_edition, edition_of, looking
 from contournode.service.web.node_view import node
 from contournode.service.web.viewers import Case, PictureRequest
-from contournode.storage import actions, audit, reports, scores
+from contournode.storage import actions, reports, scores
 from contournode.storage.doses import measured_dose
-from contournode.storage.job_log import JobLogError
 from contournode.storage.spool import SeriesFolder, digest_of
 from contournode.storage.states import SCORES, JobState
 from contournode.storage.tables import Job, MeasuredDose
 
-log = logging.getLogger(__name__)
 routes = Blueprint("job", __name__, url_prefix="/jobs/<int:job_id>")
 
 MAX_REVIEWER_LENGTH = 64
@@ -37,8 +33,8 @@ class _NoPicturesError(ContournodeError):
 
 @routes.get("")
 def show(job_id: int) -> str:
-    with _looking(job_id) as (session, job):
-        report, edition = reports.describe(session, job, node.data), _edition(job)
+    with looking(job_id) as (session, job):
+        report, edition = reports.describe(session, job, node.data), edition_of(job)
         try:
             _case(job)
             why_no_pictures = None
@@ -72,7 +68,7 @@ def picture(job_id: int, plane: str, index: int) -> Response:
 
 @routes.get("/<any(rtstruct, seg):kind>.dcm")
 def download(job_id: int, kind: str) -> Response:
-    with _looking(job_id, f"downloaded as {kind.upper()}") as (_, job):
+    with looking(job_id, f"downloaded as {kind.upper()}") as (_, job):
         name = job.result and (job.result.file_name if kind == "rtstruct" else job.result.seg_file_name)
         if not name or not (file := node.data.rtstructs / name).is_file():
             raise NotFound(f"Job {job_id} has no {kind.upper()}; its page says why.")
@@ -81,14 +77,14 @@ def download(job_id: int, kind: str) -> Response:
 
 @routes.get("/dose.csv")
 def dose_table(job_id: int) -> Response:
-    with _looking(job_id, "downloaded as dose table") as (session, job):
+    with looking(job_id, "downloaded as dose table") as (session, job):
         content = _dose(session, job).csv
     return send_file(BytesIO(content), "text/csv", as_attachment=True, download_name=f"job-{job_id}-dose.csv")
 
 
 @routes.get("/dvh.svg")
 def dose_plot(job_id: int) -> Response:
-    with _looking(job_id) as (session, job):
+    with looking(job_id) as (session, job):
         content = _dose(session, job).svg
     return Response(content, mimetype="image/svg+xml")
 
@@ -102,7 +98,7 @@ def _dose(session: Session, job: Job) -> MeasuredDose:
 @routes.post("/retry")
 def retry(job_id: int) -> Response:
     allow_gaps = "allow_gaps" in request.form
-    with _changing(job_id, "retried with gaps allowed" if allow_gaps else "retried") as job:
+    with changing(job_id, "retried with gaps allowed" if allow_gaps else "retried") as job:
         if job.has_approved_set and "despite_approval" not in request.form:
             raise Conflict(f"An approved set has come back for job {job_id}; open it again, and confirm the retry.")
         actions.retry(job, node.data, allow_gaps=allow_gaps)
@@ -111,14 +107,14 @@ def retry(job_id: int) -> Response:
 
 @routes.post("/resend")
 def resend(job_id: int) -> Response:
-    with _changing(job_id, "resent") as job:
+    with changing(job_id, "resent") as job:
         actions.resend(job, node.config.destination_names)
     return _back_to(job_id)
 
 
 @routes.post("/cancel")
 def cancel(job_id: int) -> Response:
-    with _changing(job_id, "cancelled") as job:
+    with changing(job_id, "cancelled") as job:
         actions.cancel(job)
     return _back_to(job_id)
 
@@ -138,7 +134,7 @@ def score(job_id: int) -> Response:
     if not set(chosen.values()) <= _SCORE_CHOICES.keys():
         raise BadRequest("That is not a score; give a whole number from 1 to 5.")
     given = {name: _SCORE_CHOICES[text] for name, text in chosen.items()}
-    with _changing(job_id, "scored") as job:
+    with changing(job_id, "scored") as job:
         scores.record(job, given, reviewer=reviewer, account=g.account)
     return _back_to(job_id)
 
@@ -147,32 +143,9 @@ def _back_to(job_id: int) -> Response:
     return redirect(url_for(".show", job_id=job_id), HTTPStatus.SEE_OTHER)
 
 
-@contextmanager
-def _looking(job_id: int, action: str = audit.OPENED) -> Iterator[tuple[Session, Job]]:
-    with node.job_log.read() as session:
-        job = _find(session, job_id)
-        yield session, job
-        if action == audit.OPENED and audit.has_it_open(session, g.who, job):
-            return
-    try:
-        with node.job_log.write() as session:
-            audit.record(session, g.who, action, job)
-    except JobLogError as error:  # a full disk must not hide the jobs
-        log.error("Job %d was %s by %s, which the audit trail lacks: %s", job_id, action, g.who.name, error)
-
-
-@contextmanager
-def _changing(job_id: int, action: str) -> Iterator[Job]:
-    with node.job_log.write() as session:
-        job = _find(session, job_id)
-        _check_edition(job)
-        yield job
-        audit.record(session, g.who, action, job)
-
-
 def _from_viewer(job_id: int, picture: PictureRequest | None) -> Response:
-    with _looking(job_id) as (_, job):
-        _check_edition(job)
+    with looking(job_id) as (_, job):
+        check_edition(job)
         case = _case(job)
     return Response(node.viewers.ask(case, picture), mimetype="application/json")
 
@@ -188,20 +161,3 @@ def _case(job: Job) -> Case:
         kept = "; the RTSTRUCT and its figures are kept" if job.result else ""
         raise _NoPicturesError(f"The images were deleted after the retention time{kept}.")
     return Case(tuple(images), node.data.rtstructs / job.result.file_name if job.result else None)
-
-
-def _find(session: Session, job_id: int) -> Job:
-    try:
-        return actions.find(session, job_id)
-    except ContournodeError:
-        raise NotFound(f"There is no job {job_id}; the front page lists them.") from None
-
-
-def _edition(job: Job) -> str:
-    """Changes with the job's images or contours, so that a page left open cannot show or score newer ones."""
-    return f"{job.revision}.{job.result.id if job.result else 0}.{int(job.state == JobState.RECEIVING)}"
-
-
-def _check_edition(job: Job) -> None:
-    if request.values.get("edition") != _edition(job):
-        raise Conflict(f"Job {job.id} has changed since this page was opened; open it again.")

@@ -13,7 +13,7 @@ from werkzeug import Response
 from werkzeug.exceptions import BadRequest, Gone, NotFound
 
 from contournode.service.web.node_view import node
-from contournode.storage import reports
+from contournode.storage import audit, reports
 from contournode.storage.search import Search
 from contournode.storage.states import JobState
 from contournode.storage.trend import trend
@@ -87,7 +87,7 @@ def _number(name: str) -> int | None:
 def audit_page() -> str:
     job_id, page, size = _number("job"), _number("page") or 1, AUDIT_ENTRIES_ON_A_PAGE
     with node.job_log.read() as session:
-        entries = reports.list_audit(session, job_id=job_id, limit=size + 1, offset=(page - 1) * size)[::-1]
+        entries = audit.list_entries(session, audit.AuditFilter(job_id), limit=size + 1, offset=(page - 1) * size)[::-1]
     return render_template("audit.html", entries=entries[:size], job_id=job_id, page=page, has_more=len(entries) > size)
 
 

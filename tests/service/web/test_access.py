@@ -11,7 +11,7 @@ from flask import Flask
 from contournode.errors import ConfigError
 from contournode.service.logins import SHARED, Accounts, read_password
 from contournode.service.web.access import LOCKOUT_SECONDS, MAX_WRONG_PASSWORDS, Access
-from contournode.storage import reports
+from contournode.storage import audit
 from tests.service.web.scene import scene_images
 from tests.service.web.served import PASSWORD, Served, ask, basic
 
@@ -77,7 +77,7 @@ def test_scores_and_actions_carry_the_account_and_nobody_else_can_use_its_name(s
         ("Dr Ann", "Dr Ann", 4)
     ]
     with served.node.job_log.read() as session:
-        trail = reports.list_audit(session, job_id=job["id"], limit=None)
+        trail = audit.list_entries(session, audit.AuditFilter(job["id"]), limit=None)
     assert [(each["who"], each["action"]) for each in trail] == [
         ("Dr Ann", "opened"),
         (SHARED, "opened"),
