@@ -36,7 +36,7 @@ class CtImage:
     hu: NDArray[np.int16]  # [slice, row, column]
     stack: SliceStack
     notes: tuple[str, ...] = field(default=(), kw_only=True)  # what a reviewer should know of how it was read
-    has_gaps: bool = field(default=False, kw_only=True)  # slices are missing, and that was allowed
+    has_gaps: bool = field(default=False, kw_only=True)  # some of the patient between its ends is not seen
 
     def as_stored(self, voxels: NDArray[Voxel]) -> NDArray[Voxel]:
         """An array on the stack, in the order in which users have the image: here, with its slices from the feet."""

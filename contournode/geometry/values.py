@@ -1,7 +1,8 @@
-"""What only the voxels show: values that are not HU, blank slices, and two passes shuffled together."""
+"""What only the voxels show: values that are not HU, blank slices, two passes shuffled together, and a seam."""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import fft, ndimage
 
 from contournode.errors import MissingSlicesError, UnsafeScanError
 from contournode.geometry.grids import Floats, SliceStack
@@ -15,6 +16,10 @@ _LOST_FROM_ONE_SLICE_MM2 = 1000
 _LOST_FROM_A_RUN_MM2, _LOST_FROM_A_RUN_SHARE = 8000, 0.25
 _TRUNK_MM2, _LEFT_OF_A_TRUNK_SHARE = 20_000, 0.2
 _ZIGZAG_RATIO, _ZIGZAGS, _ZIGZAG_WINDOW = 0.8, 6, 12
+_SEAM_RATIO = 1.5  # of the change from one slice to the next, to the usual one nearby
+_MENDED_SHARE = 0.7  # of that change, which is left once the slice is turned or moved
+_SEAM_SHIFT_MM = 12  # breathing moves less
+_LEAST_SEAM_HU = 10
 
 
 def check_values(hu: NDArray[np.int16], stack: SliceStack) -> None:
@@ -23,6 +28,7 @@ def check_values(hu: NDArray[np.int16], stack: SliceStack) -> None:
     if blank := blank_slices(hu, stack):
         raise MissingSlicesError(f"{describe_blank(blank, stack)}; export the scan again.")
     check_one_pass(hu, stack)
+    check_continuous(hu, stack)
 
 
 def check_hounsfield(hu: NDArray[np.int16], stack: SliceStack) -> None:
@@ -115,6 +121,42 @@ def check_one_pass(hu: NDArray[np.int16], stack: SliceStack) -> None:
             f"The slices from {low_mm:.1f} to {high_mm:.1f} mm come by turns from two acquisitions; "
             "send each acquisition or breathing phase as a series of its own."
         )
+
+
+def check_continuous(hu: NDArray[np.int16], stack: SliceStack) -> None:
+    """Refuse a seam: a sudden change between two slices, which goes when one of them is mirrored, turned or moved."""
+    sample = _sampled(hu).clip(-1000, 300)
+    sample_mm = np.multiply(stack.pixel_spacing_mm, stack.shape[1:]) / sample.shape[1:]
+    change = np.abs(np.diff(sample, axis=0)).mean(axis=(1, 2))
+    is_sudden = change > np.maximum(_SEAM_RATIO * ndimage.median_filter(change, 9, mode="mirror"), _LEAST_SEAM_HU)
+    # Where the header itself moves a slice sideways, its pixels rightly move too.
+    is_sudden &= np.linalg.norm(np.cross(np.diff(stack.origins_mm, axis=0), stack.normal), axis=1) < _SEAM_SHIFT_MM / 2
+    for index in sorted(np.flatnonzero(is_sudden).tolist(), key=lambda index: -change[index])[:8]:
+        below, above = sample[index : index + 2].astype(np.float32) + 1000
+        if fault := _seam(below, above, sample_mm, _MENDED_SHARE * change[index]):
+            low_mm, high_mm = np.sort(stack.positions_mm[index : index + 2] * np.sign(stack.normal[2]))
+            raise UnsafeScanError(
+                f"The patient is {fault} between the slices at {low_mm:.1f} and {high_mm:.1f} mm; "
+                "export the original series, or scan again if the patient moved."
+            )
+
+
+def _seam(below: NDArray[np.float32], above: NDArray[np.float32], sample_mm: Floats, most_change: float) -> str | None:
+    ways = [("shifted", above), ("mirrored", above[:, ::-1]), ("mirrored", above[::-1]), ("turned", above[::-1, ::-1])]
+    if above.shape[0] == above.shape[1]:
+        ways += [("turned", np.rot90(above)), ("turned", np.rot90(above, -1)), ("mirrored", above.T)]
+    faults = []
+    for fault, plane in ways:
+        likeness = fft.irfft2(fft.rfft2(below) * fft.rfft2(plane).conj(), below.shape)
+        shift = np.array(np.unravel_index(likeness.argmax(), below.shape))
+        shift_mm = np.linalg.norm(np.minimum(shift, below.shape - shift) * sample_mm)
+        left = float(np.abs(np.roll(plane, shift.tolist(), axis=(0, 1)) - below).mean())
+        if fault != "shifted" or shift_mm >= _SEAM_SHIFT_MM:
+            faults.append((left, fault))
+        else:
+            most_change = min(most_change, _MENDED_SHARE * left)  # a symmetric patient who only breathed
+    left, fault = min(faults)
+    return fault if left < most_change else None
 
 
 def _sampled(hu: NDArray[np.int16]) -> NDArray[np.int16]:

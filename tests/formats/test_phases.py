@@ -1,7 +1,7 @@
 import pytest
 from pydicom import Dataset
 
-from contournode.formats.dicom.phases import phase_of, why_not_a_cycle
+from contournode.formats.dicom.phases import phase_of, phases_averaged, why_not_a_cycle
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,10 @@ from contournode.formats.dicom.phases import phase_of, why_not_a_cycle
         ("t-AvgIP", "average"),
         ("P4^P113^S303^I10349, Gated, 40.0%B", "40%"),
         ("Gated, 12.5%, iDose (3)", "12.5%"),
+        ("Gated, 50,0%A", "50%"),
+        ("T=12,5%", "12.5%"),
+        ("Resp 3,0 B30f 60,00% Ex", "60% Ex"),
+        ("S303^I10349,0%", "0%"),
         ("CT_AVG", "average"),
         ("4DCT AIP", "average"),
         ("CT_30", "30%"),
@@ -42,6 +46,9 @@ def test_a_phase_is_read_from_the_description(description, phase):
         ({"NominalPercentageOfRespiratoryPhase": 30.0}, "30%"),
         ({"ImageComments": " 60% Amplitude"}, "60%"),
         ({"ImageType": ["DERIVED", "SECONDARY", "AXIAL", "MEAN"]}, "average"),
+        ({"ImageType": ["DERIVED", "SECONDARY", "REFORMATTED", "AVERAGE"]}, None),
+        ({"ImageType": ["DERIVED", "SECONDARY", "REFORMATTED", "AVERAGE"], "SeriesDescription": "T=50%"}, "50%"),
+        ({"ImageType": ["DERIVED", "SECONDARY", "REFORMATTED", "AVERAGE"], "SeriesDescription": "Ave-IP"}, "average"),
         ({"DerivationDescription": "AverageIntensity"}, "average"),
     ],
 )
@@ -53,5 +60,17 @@ def test_or_from_other_attributes(attributes, phase):
 
 def test_a_whole_breath_is_told_from_part_of_one():
     tenths = [f"{percent}%" for percent in range(0, 100, 10)]
-    assert not any(map(why_not_a_cycle, (tenths, ["0%", "50%"], ["0% In", "50% In", "100% In", "50% Ex"])))
+    assert not any(map(why_not_a_cycle, (tenths, tenths[::2], ["0% In", "50% In", "100% In", "50% Ex"])))
     assert all(map(why_not_a_cycle, ([], ["50%"], tenths[:-1], tenths[:3] + tenths[4:], ["0% In", "50% In"])))
+    assert all(map(why_not_a_cycle, (["0%", "50%"], ["100% In", "0% Ex"])))
+    assert why_not_a_cycle(tenths[::2], expected=10) and not why_not_a_cycle(tenths, expected=10)
+
+
+@pytest.mark.parametrize(
+    ("description", "count"),
+    [("Ave-IP(10) 0%-90%", 10), ("AVG 0%_20%_40%_60%_80%", 5), ("Average CT 0% - 90%", 0), ("T=50%", 0)],
+)
+def test_an_average_may_say_how_many_phases_there_are(description, count):
+    header = Dataset()
+    header.SeriesDescription = description
+    assert phases_averaged(header) == count

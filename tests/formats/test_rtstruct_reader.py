@@ -149,7 +149,7 @@ def test_outlines_that_overlap_cancel_only_when_their_type_says_so(scan, foreign
     assert body(foreign(*rings, kind="CLOSEDPLANAR_XOR"), scan) == (cancelled, "")
 
 
-@pytest.mark.parametrize("kind", ["OPEN_PLANAR", "", "CLOSED PLANAR"])
+@pytest.mark.parametrize("kind", ["OPEN_PLANAR", "", "CLOSED PLANAR", "INTERPOLATED_PLANAR"])
 def test_an_outline_that_closes_is_read_whatever_its_type(scan, foreign, kind):
     assert body(foreign(([*OUTER, OUTER[0]], 3), kind=kind), scan) == (100, "")
 

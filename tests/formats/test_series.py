@@ -360,3 +360,17 @@ def test_two_acquisitions_are_read_end_to_end_and_refused_in_one_place(tmp_path)
 
 def test_a_reconstruction_named_idose_is_no_dose_report(tmp_path):
     assert np.array_equal(read(tmp_path, make_images(ImageType=["DERIVED", "PRIMARY", "AXIAL", "IDOSE"])).hu, HU)
+
+
+@pytest.mark.parametrize(
+    ("stated", "has_gaps"),
+    [
+        ({"SliceThickness": 3, "SpacingBetweenSlices": 3}, True),
+        ({"SliceThickness": 3, "SpacingBetweenSlices": ...}, True),
+        ({"SliceThickness": 5, "SpacingBetweenSlices": ...}, False),
+        ({"SliceThickness": ..., "SpacingBetweenSlices": ...}, False),
+    ],
+)
+def test_a_thinned_and_renumbered_series_is_partial(tmp_path, stated, has_gaps):
+    scan = read(tmp_path, make_images(make_stack(range(0, 72, 6)), **stated))
+    assert scan.has_gaps == has_gaps == bool(scan.notes)

@@ -83,3 +83,27 @@ def test_a_nifti_end_slice_that_is_mostly_padding_is_outside_the_scan(tmp_path, 
     image = read_image(save_nifti(tmp_path / "ct.nii", STACK, hu))
     assert np.array_equal(image.hu, thorax[:-1].clip(-1024))
     assert "taken as outside the scan" in image.notes[0]
+
+
+@pytest.mark.parametrize("part", [np.s_[20:], np.s_[17:20], np.s_[:12]], ids=str)
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda hu: hu[:, :, ::-1], "mirrored"),
+        (lambda hu: hu[:, ::-1], "mirrored"),
+        (lambda hu: np.rot90(hu, axes=(1, 2)), "turned"),
+        (lambda hu: np.roll(hu, 4, axis=2), "shifted"),
+    ],
+)
+def test_a_seam_between_slices_is_refused(thorax, part, change, fault):
+    hu = np.roll(thorax, 2, axis=2)
+    check_values(hu, STACK)
+    hu[part] = change(hu[part]).copy()
+    with pytest.raises(UnsafeScanError, match=f"is {fault} between the slices"):
+        check_values(hu, STACK)
+
+
+def test_a_step_as_small_as_breathing_makes_is_no_seam(tmp_path, thorax):
+    hu = thorax.copy()
+    hu[20:] = np.roll(hu[20:], 1, axis=1)
+    assert np.array_equal(read_scan(write_series(tmp_path, STACK, hu)).hu, hu.clip(-1024))

@@ -100,8 +100,9 @@ def seg_points_mm(dataset, number):
     """By pydicom and the standard alone."""
     shared, points_mm = dataset.SharedFunctionalGroupsSequence[0], []
     across, down = np.reshape(shared.PlaneOrientationSequence[0].ImageOrientationPatient, (2, 3))
-    steps_mm = np.array([down, across]) * np.reshape(shared.PixelMeasuresSequence[0].PixelSpacing, (2, 1))
     for plane, groups in zip(dataset.pixel_array, dataset.PerFrameFunctionalGroupsSequence, strict=True):
+        [measures] = groups.get("PixelMeasuresSequence") or shared.PixelMeasuresSequence
+        steps_mm = np.array([down, across]) * np.reshape(measures.PixelSpacing, (2, 1))
         if groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber == number:
             points_mm += list(np.argwhere(plane) @ steps_mm + groups.PlanePositionSequence[0].ImagePositionPatient)
     return np.array(points_mm)
@@ -251,3 +252,17 @@ def test_a_mask_that_the_user_copied_or_edited_stays(tmp_path):
     with pytest.raises(ConfigError, match="move it"):
         save_result(Format.NIFTI, masks, image, result_on(image))
     assert {path: path.read_bytes() for path in masks.glob("*.gz")} == before | {masks / "Heart.nii.gz": edited}
+
+
+def test_each_frame_of_a_seg_has_its_own_slices_thickness(tmp_path):
+    scan = make_scan(tmp_path / "ct", stack_in(z_mm=[-4, -2, 0, 2, 4, 8, 12, 16, 20]))
+    result = result_on(scan)
+    write_result(Format.SEG, path := tmp_path / "seg.dcm", scan, result)
+    seg = dcmread(path)
+    found_mm = [
+        float(groups.PixelMeasuresSequence[0].SliceThickness) for groups in seg.PerFrameFunctionalGroupsSequence
+    ]
+    voxels_mm = sum(drawn.mask.sum(axis=(1, 2)) @ scan.stack.thicknesses_mm for drawn in result.values())
+    assert set(found_mm) == {2, 3, 4} and seg.pixel_array.sum(axis=(1, 2)) @ found_mm == voxels_mm
+    assert "PixelMeasuresSequence" not in seg.SharedFunctionalGroupsSequence[0]
+    assert highdicom.seg.segread(path).number_of_segments == 2

@@ -174,7 +174,9 @@ def _outlines(drawings: Sequence[Dataset], name: str) -> tuple[list[Floats], boo
             raise unusable("ContourData")
         if len(points_mm) < 3:
             continue
-        if kind.startswith("CLOSED") or (kind in ("", "OPENPLANAR") and np.array_equal(points_mm[0], points_mm[-1])):
+        # Besides the standard's terms, systems have their own for a polygon, such as INTERPOLATED_PLANAR.
+        is_line = kind.startswith(("OPEN", "POINT"))
+        if not is_line or (kind == "OPENPLANAR" and np.array_equal(points_mm[0], points_mm[-1])):
             polygons_mm.append(points_mm)
             is_xor |= kind.endswith("XOR")
         else:

@@ -22,6 +22,7 @@ from contournode.geometry.contours import Roi, rasterise
 _ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
 _TISSUE = Code("85756007", "SCT", "Tissue")  # a segment must have a type, and a union or a margin has no code
 _ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
+_SAME_THICKNESS_MM = 0.01
 
 
 def write_seg(path: Path, scan: Scan, rois: Sequence[Roi], *, model_version: str, titles: Titles) -> str:
@@ -51,6 +52,8 @@ def write_seg(path: Path, scan: Scan, rois: Sequence[Roi], *, model_version: str
         transfer_syntax_uid=ImplicitVRLittleEndian,
     )
     dataset.ImageComments = description(titles, scan, model_version)
+    if np.ptp(scan.stack.thicknesses_mm) > _SAME_THICKNESS_MM:
+        _give_frames_their_thickness(dataset, dict(zip(images, scan.stack.thicknesses_mm.tolist(), strict=True)))
     if any(image.frame_number for image in scan.images):
         _refer_to_frames(dataset, images)
     return save(path, dataset, scan)
@@ -96,6 +99,15 @@ def _segment(number: int, roi: Roi, model_version: str) -> highdicom.seg.Segment
     )
     segment.SegmentDescription = text(roi.description)
     return segment
+
+
+def _give_frames_their_thickness(dataset: Dataset, thicknesses_mm: dict[str, float]) -> None:
+    """highdicom writes one for all the frames. These are keyed by the UID of each frame's source."""
+    [shared] = dataset.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
+    del dataset.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
+    for groups in dataset.PerFrameFunctionalGroupsSequence:
+        mm = thicknesses_mm[groups.DerivationImageSequence[0].SourceImageSequence[0].ReferencedSOPInstanceUID]
+        groups.PixelMeasuresSequence = [dataset_of(PixelSpacing=shared.PixelSpacing, SliceThickness=f"{mm:.6g}")]
 
 
 def _refer_to_frames(dataset: Dataset, images: dict[str, ImageReference]) -> None:

@@ -39,10 +39,11 @@ from contournode.formats.dicom.frames import Frame, frames_of
 from contournode.formats.dicom.pixels import decode_hu
 from contournode.formats.dicom.scan import Scan
 from contournode.geometry.grids import SliceStack, slice_normal
-from contournode.geometry.values import blank_slices, check_hounsfield, check_one_pass, describe_blank
+from contournode.geometry.values import blank_slices, check_continuous, check_hounsfield, check_one_pass, describe_blank
 
 _GEOMETRY_TOLERANCE_MM = 0.1  # how far a slice's own pixels may lie from where the stack puts them
 _SLICES_IN_A_ROW = 20
+_THINNED_RATIO = 1.9  # of the step between slices to the stated spacing or thickness
 _PIXEL_MODULE = range(0x00280002, 0x00280122)  # the tags from Samples per Pixel to Pixel Padding Range Limit
 _PROJECTION = "a projection"
 
@@ -108,6 +109,8 @@ def read_scan(files: Sequence[Path], *, allow_gaps: bool = False, allow_projecti
         kept = np.delete(np.arange(len(planes)), blank)
         hu, stack, planes = hu[kept], replace(stack, origins_mm=stack.origins_mm[kept]), [planes[i] for i in kept]
     check_one_pass(hu, stack)
+    check_continuous(hu, stack)
+    gap_notes = gap_notes or _unseen_notes([plane[0].frame for plane in planes], stack)
     header = read_header(first.file.path)
     stored_text = _stored_text(header)
     projection_notes = ["The scan is a projection such as a MIP, on which organs are not their true size."]
@@ -283,6 +286,18 @@ def _check_gaps(frames: Sequence[Frame], *, allow_gaps: bool) -> list[str]:
             f"Slices are missing: {describe_gaps(gaps)}; send the whole series again, or allow gaps for this scan."
         )
     return [f"Contoured on request although slices are missing: {describe_gaps(gaps)}."] if gaps else []
+
+
+def _unseen_notes(frames: Sequence[Frame], stack: SliceStack) -> list[str]:
+    """A series that was thinned and renumbered cannot be told from one that was scanned with gaps. Both are partial."""
+    stated_mm = np.array([frame.stated_pitch_mm or np.inf for frame in frames])
+    stated_mm, steps_mm = np.maximum(stated_mm[:-1], stated_mm[1:]), np.diff(stack.positions_mm)
+    if not (is_apart := steps_mm > _THINNED_RATIO * stated_mm).any():
+        return []
+    return [
+        f"Slices of {np.median(stated_mm[is_apart]):.3g} mm lie {np.median(steps_mm[is_apart]):.3g} mm apart, so what "
+        "is between them was not seen; if the series was thinned, send the whole of it."
+    ]
 
 
 def _pitch_notes(stack: SliceStack) -> list[str]:

@@ -20,9 +20,12 @@ class DrawnPhase:
     structures: Mapping[str, DrawnStructure] = field(default_factory=dict)  # none if it could not be contoured
 
 
-def with_envelopes(result: StructureSet, names: Sequence[str], phases: Sequence[DrawnPhase]) -> StructureSet:
+def with_envelopes(
+    result: StructureSet, names: Sequence[str], phases: Sequence[DrawnPhase], expected_phases: int = 0
+) -> StructureSet:
     """Adds NAME_4D for each name. One that lacks a phase is partial, and one with under two is left out."""
-    made = [_envelope(name, sorted(phases, key=lambda each: percent_of(each.phase)), result.stack) for name in names]
+    phases = sorted(phases, key=lambda each: percent_of(each.phase))
+    made = [_envelope(name, phases, result.stack, expected_phases) for name in names]
     return replace(
         result,
         structures=[*result.structures, *(each for each in made if isinstance(each, DrawnStructure))],
@@ -30,7 +33,7 @@ def with_envelopes(result: StructureSet, names: Sequence[str], phases: Sequence[
     )
 
 
-def _envelope(name: str, phases: Sequence[DrawnPhase], stack: SliceStack) -> DrawnStructure | Note:
+def _envelope(name: str, phases: Sequence[DrawnPhase], stack: SliceStack, expected: int) -> DrawnStructure | Note:
     from contournode.pipeline.shapes.solids import SlicePolygons  # the node itself has no use for shapely
 
     own = structure_named(name)
@@ -44,7 +47,7 @@ def _envelope(name: str, phases: Sequence[DrawnPhase], stack: SliceStack) -> Dra
     if len(placed) < 2:
         return Note(label.name, NoteKind.LEFT_OUT, "it was drawn on fewer than two phases with this scan's slices")
     lacking = [each.phase for each in phases if each.phase not in placed]
-    why = f"without the phases {', '.join(lacking)}" if lacking else why_not_a_cycle(placed)
+    why = f"without the phases {', '.join(lacking)}" if lacking else why_not_a_cycle(placed, expected)
     notes = {NoteKind.PARTIAL: f"partial, {'' if lacking else 'since '}{why}"} if why else {}
     flags: dict[FlagKind, Flag] = {}
     for phase in placed:  # of each kind the first, or ten phases would bury the rest
