@@ -116,10 +116,8 @@ class Pacs:
         plans = [path for each in series if each.modality != "CT" for path in self._retrieve(association, each, folder)]
         samples = [path for ct in cts.values() for path in self._retrieve(association, ct, folder, is_sample=True)]
         try:
-            found = Inventory.of([*plans, *samples], patient_id)
-            for known in found.cts.values():
-                known.slices *= len(cts[known.uid].instances) if known.uid in cts else 0
-            chosen = cts[pair(found).ct.uid]
+            sizes = {uid: len(ct.instances) for uid, ct in cts.items()}
+            chosen = cts[pair(Inventory.of([*plans, *samples], patient_id, sizes)).ct.uid]
         except ContournodeError as error:
             raise ContournodeError(without_file_names(error, [*plans, *samples])) from None
         for path in samples:

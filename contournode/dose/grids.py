@@ -12,18 +12,15 @@ from numpy.typing import NDArray
 from pydicom.uid import RTDoseStorage
 from scipy.ndimage import map_coordinates
 
-from contournode.dose.summing import Selection, select
 from contournode.errors import ConfigError, ContournodeError
 from contournode.folders import AnyPath, files_under
-from contournode.formats.dicom.files import is_dicom, optional, read_header
-from contournode.formats.dicom.rtdose import (
-    PLAN_CLASSES,
-    DoseHeader,
-    Plan,
-    read_dose_grid,
-    read_dose_or_plan,
-)
+from contournode.formats.dicom.files import describe, is_dicom, optional, read_header
+from contournode.formats.dicom.rtdose import PLAN_CLASSES, read_dose_grid
 from contournode.geometry.grids import Floats, SliceStack
+from contournode.record.headers import Header, read_object
+from contournode.record.patient import patient_record
+from contournode.record.plan_doses import PlanDose
+from contournode.record.reasons import RecordReason
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,95 +54,162 @@ class Eqd2:
 
 @dataclass(frozen=True, eq=False)
 class Dose:
-    """The dose of one plan, as `read_dose` gives it."""
+    """The dose of a plan or of a course, as `read_dose` gives it."""
 
     grids: Sequence[DoseGrid] = field(repr=False)  # to be added
-    selection: Selection
+    source: PlanDose
     eqd2: Eqd2 | None = None
+    phases: tuple["Dose", ...] = ()  # in an EQD2 of several plans, each converted with its own fractions
 
     @property
     def frame_of_reference_uid(self) -> str:
         """The patient coordinates in which it lies."""
-        return self.selection.parts[0].frame_of_reference_uid
+        return self.source.frame_of_reference_uid
 
     @property
     def uids(self) -> list[str]:
         """The SOP Instance UIDs of the files that count."""
-        return [part.uid for part in self.selection.parts]
+        return [each.uid for each in self.source.files]
+
+    @property
+    def patient_id(self) -> str:
+        """As the RTDOSE has it."""
+        return self.source.files[0].person.patient_id
+
+    @property
+    def patient_name(self) -> str:
+        """As the RTDOSE has it."""
+        return self.source.files[0].person.name
+
+    @property
+    def plans(self) -> tuple[PlanDose, ...]:
+        """Those that are delivered in turn, each with its `label`, `fractions` and `prescription_gy`."""
+        return self.source.phases or (self.source,)
+
+    @property
+    def fractions(self) -> int | None:
+        """Of all its plans together, if the RTPLANs say."""
+        counts = [plan.fractions or 0 for plan in self.plans]
+        return sum(counts) if all(counts) else None
+
+    @property
+    def prescription_gy(self) -> float | None:
+        """The physical dose that all its plans together prescribe, if the RTPLANs say."""
+        doses_gy = [plan.prescription_gy or 0 for plan in self.plans]
+        return sum(doses_gy) if all(doses_gy) else None
+
+    @property
+    def alpha_beta_gy(self) -> float | None:
+        """None for physical dose."""
+        return self.eqd2 and self.eqd2.alpha_beta_gy
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it is known to be less than a course."""
+        standing = self.source.standing
+        return self.source.is_partial or bool(standing and standing.reason == RecordReason.IN_COURSE)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether it may be less than a course, or may not be physical."""
+        return bool(self.source.shortfall) or self.source.has(RecordReason.NOT_PHYSICAL)
 
     @property
     def description(self) -> str:
         """What quantity it is, and of what."""
         if self.eqd2 is None:
-            return f"Dose of {self.selection.description}"
-        return (
-            f"EQD2 ({self.eqd2.fractions} fractions, alpha/beta {self.eqd2.alpha_beta_gy:g} Gy) "
-            f"of {self.selection.description}"
-        )
+            return f"Dose of {self.source.description}"
+        fractions = " + ".join(str(each.eqd2.fractions) for each in self.phases or (self,) if each.eqd2)
+        return f"EQD2 ({fractions} fractions, alpha/beta {self.eqd2.alpha_beta_gy:g} Gy) of {self.source.description}"
 
     @property
     def cautions(self) -> tuple[str, ...]:
         """Sentences on why the values may not be those of a whole course."""
-        sentences, planned = list(self.selection.cautions), self.selection.fractions
-        if self.eqd2 and self.selection.schedules > 1:
+        source = self.source
+        sentences = [str(note) for note in (source.standing, *source.notes) if note]
+        is_mixed = source.is_sum or any(len(plan.fraction_groups) > 1 for plan in source.plans)
+        if self.eqd2 and is_mixed and not (self.phases or source.fractions):
             sentences.append(
                 "The dose mixes several plans or fraction groups, and this EQD2 takes all fractions to be alike."
             )
-        if self.eqd2 and planned not in (None, self.eqd2.fractions):
-            sentences.append(f"This EQD2 is for {self.eqd2.fractions} fractions, but the RTPLAN has {planned}.")
+        if self.eqd2 and self.fractions not in (None, self.eqd2.fractions):
+            sentences.append(f"This EQD2 is for {self.eqd2.fractions} fractions, but the RTPLAN has {self.fractions}.")
         return tuple(sentences)
 
     def at(self, points_mm: Floats) -> Floats:
         """The Gy at (n, 3) points in DICOM patient coordinates; NaN outside the grid."""
-        gy = np.sum([grid.at(points_mm) for grid in self.grids], axis=0)
-        return self.eqd2.of(gy) if self.eqd2 else np.asarray(gy)
+        parts: Sequence[Dose | DoseGrid] = self.phases or self.grids
+        gy = np.sum([part.at(points_mm) for part in parts], axis=0)
+        return self.eqd2.of(gy) if self.eqd2 and not self.phases else np.asarray(gy)
 
     def as_eqd2(self, alpha_beta_gy: float, fractions: int | None = None) -> Self:
-        """The same dose, converted point by point. Without `fractions`, their number is the RTPLAN's.
+        """The same dose, converted point by point. Without `fractions`, each plan has the number in its RTPLAN.
 
-        Raises ContournodeError when their number is unknown, or the dose is not the physical dose of a whole course.
+        Raises ContournodeError when their number is unknown, or the dose is not the physical dose of whole plans.
         """
         if not (isfinite(alpha_beta_gy) and alpha_beta_gy > 0) or (fractions is not None and fractions < 1):
             raise ConfigError("EQD2 needs an alpha/beta above 0 Gy and one fraction or more; correct them.")
-        if self.selection.is_partial or self.selection.parts[0].dose_type == "EFFECTIVE":
+        files = self.source.files
+        if self.source.is_partial or any(each.dose_type == "EFFECTIVE" for each in files):
             raise ContournodeError("EQD2 needs the physical dose of a whole course, which this is not; give that dose.")
-        if not (fractions := fractions or self.selection.fractions):
+        if files[0].summation == "PLAN_OVERVIEW" and fractions not in (None, files[0].fractions or fractions):
             raise ContournodeError(
-                "EQD2 needs the number of fractions; state it, or give the RTPLAN to which the dose refers, "
+                f"The dose says that it holds {files[0].fractions} fractions, and not {fractions}; "
+                "leave the number of fractions out, or give the dose of the whole course."
+            )
+        if self.source.phases and self.fractions and fractions in (None, self.fractions):
+            phases = tuple(load(plan).as_eqd2(alpha_beta_gy) for plan in self.source.phases)
+            if self._is_the_sum_of(phases):
+                return replace(self, eqd2=Eqd2(self.fractions, alpha_beta_gy), phases=phases)
+        if not (fractions := fractions or self.source.fractions):
+            raise ContournodeError(
+                "EQD2 needs the number of fractions; state it, or give each plan's own dose with its RTPLAN, "
                 "if that has one fraction group."
             )
-        return replace(self, eqd2=Eqd2(fractions, alpha_beta_gy))
+        return replace(self, eqd2=Eqd2(fractions, alpha_beta_gy), phases=())
+
+    def _is_the_sum_of(self, phases: Sequence["Dose"]) -> bool:
+        """A planning system's sum may weight its plans, as when a replan took over after some fractions."""
+        stack = self.grids[0].stack
+        points_mm = stack.to_patient(np.random.default_rng(0).uniform(0, np.subtract(stack.shape, 1), (20_000, 3)))
+        ours, theirs = (
+            np.sum([grid.at(points_mm) for dose in doses for grid in dose.grids], axis=0) for doses in ([self], phases)
+        )
+        known = np.isfinite(ours + theirs)
+        return bool(known.any() and np.isclose(ours[known].sum(), theirs[known].sum(), rtol=0.02))
 
 
-def read_dose(paths: AnyPath | Iterable[AnyPath]) -> Dose:
-    """Read one RTDOSE, or several that belong to one plan.
+def read_dose(paths: AnyPath | Iterable[AnyPath], *, add_plans: bool = False) -> Dose:
+    """Read the treatment's dose from among RTDOSE files.
 
     Args:
-        paths: RTDOSE files, or folders with some. With their RTPLAN among them, missing beams are noticed.
+        paths: RTDOSE and RTPLAN files, or folders with some. With the RTPLANs, missing beams are noticed.
+        add_plans: Add the doses of several plans, although nothing in them says that they make one course.
 
     Raises:
-        ContournodeError: A file is damaged or is not in Gy, or the files are of several plans or overlap.
+        ContournodeError: A file is damaged, no dose can be used, or nothing says which of several is the treatment's.
     """
-    files: list[Path] = []
+    headers: list[Header | None] = []
     for path in map(Path, [paths] if isinstance(paths, str | PathLike) else paths):
-        files += filter(_is_dose_or_plan, files_under(path)) if path.is_dir() else [path]
-    headers = [read_dose_or_plan(path) for path in files]
-    plans = [header for header in headers if isinstance(header, Plan)]
-    return load(select([header for header in headers if isinstance(header, DoseHeader)], plans))
+        if not path.is_dir() and not _is_dose_or_plan(path):
+            raise ContournodeError(
+                f"{describe(path)} is not an RTDOSE; give the dose that the planning system exported."
+            )
+        headers += map(read_object, filter(_is_dose_or_plan, files_under(path)) if path.is_dir() else [path])
+    record = patient_record(filter(None, headers))
+    return load(record.sum_of_plans() if add_plans else record.only_dose())
 
 
 def _is_dose_or_plan(path: Path) -> bool:
     return is_dicom(path) and optional(read_header(path), "SOPClassUID") in (RTDoseStorage, *PLAN_CLASSES)
 
 
-def load(selection: Selection) -> Dose:
+def load(source: PlanDose) -> Dose:
     grids: list[DoseGrid] = []
-    for part in selection.parts:
-        grid = DoseGrid(*read_dose_grid(part.path))
+    for files in source.grids:
+        grid = DoseGrid(*read_dose_grid([each.path for each in files]))
         if twin := next(filter(grid.lies_as, grids), None):
             np.add(twin.gy, grid.gy, out=twin.gy)
         else:
             grids.append(grid)
-    if not any(grid.gy.any() for grid in grids):
-        raise ContournodeError("The dose is zero everywhere; calculate the plan, and export it again.")
-    return Dose(grids, selection)
+    return Dose(grids, source)

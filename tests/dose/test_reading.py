@@ -75,7 +75,7 @@ def test_dose_past_the_outer_voxels_is_unknown(tmp_path):
         ({"heights_mm": [0]}, "single plane"),
         ({"Rows": 10}, "does not fit"),
         ({"Rows": 60000, "Columns": 60000}, "coarser grid"),
-        ({"Rows": None, "PixelData": None}, "No file holds a dose grid"),
+        ({"Rows": None, "PixelData": None}, "holds no dose grid"),
         ({"PixelRepresentation": 1, "gy": 100}, "negative"),
         ({"gy": 0}, "zero everywhere"),
     ],
@@ -120,6 +120,9 @@ def read_parts(folder, parts):
         ([{"gy": 30}, {"gy": 40, "summation": "MULTI_PLAN", "plans": (PLAN, "1.9")}], 40),
         ([{"gy": 30, "SOPInstanceUID": "1.8"}, {"gy": 30, "SOPInstanceUID": "1.8"}], 30),
         ([{"gy": 30}, {"Rows": None, "PixelData": None}], 30),
+        ([beam(1, 10), beam(1, 10), beam(2, 20)], 30),
+        ([beam(1, 10), beam(2, 1, summation="BEAM_SESSION")], 10),
+        ([beam(1, 10), beam(2, 11, DoseType="EFFECTIVE")], 10),
     ],
 )
 def test_each_part_of_a_plan_counts_once(tmp_path, parts, total):
@@ -131,16 +134,14 @@ def test_each_part_of_a_plan_counts_once(tmp_path, parts, total):
     [
         ([{}, {"plans": ["1.9"]}], "one plan"),
         ([beam(1, 10), beam(2, 10, plans=["1.9"])], "one plan"),
-        ([{"plans": []}, {"plans": []}], "one plan"),
-        ([{}, {}], "same part"),
+        ([{"plans": []}, {"plans": [], "gy": 5}], "one plan"),
+        ([{}, {"gy": 5}], "same part"),
         ([{"gy": 30, "SOPInstanceUID": "1.8"}, {"gy": 20, "SOPInstanceUID": "1.8"}], "same part"),
-        ([beam(1, 10), beam(1, 10)], "same part"),
-        ([group(1, 10), group(1, 10)], "same part"),
-        ([{"summation": "BEAM"}, {"summation": "BEAM"}], "same part"),
-        ([beam(1, 10), beam(2, 1, summation="BEAM_SESSION")], "single fraction"),
+        ([beam(1, 10), beam(1, 11)], "same part"),
+        ([group(1, 10), group(1, 11)], "same part"),
+        ([{"summation": "BEAM"}, {"summation": "BEAM", "gy": 5}], "same part"),
         ([beam(1, 10), beam(2, 10, FrameOfReferenceUID="1.9")], "frames of reference"),
-        ([beam(1, 10), beam(2, 10, PatientID="P2")], "Patient IDs"),
-        ([beam(1, 10), beam(2, 10, DoseType="EFFECTIVE")], "Dose Types"),
+        ([beam(1, 10), beam(2, 10, PatientID="P2")], "two different people"),
     ],
 )
 def test_doses_that_do_not_belong_together_are_refused(tmp_path, parts, cause):
