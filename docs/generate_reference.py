@@ -35,7 +35,14 @@ about jobs work whether or not the node is running; run them as its user. `--con
 STRUCTURES = """\
 ![Contours on a CT, in three planes](../contours.png)
 
-Names follow TG-263. The groups Thoracic, Cardiac and Chest each have a bundled model, and `Body` comes from the image
+Names follow TG-263 where it has one. These are the node's own: `Bronchus_Prox` (the nearest is `AirWay_Prox`), `Ribs`
+(`Rib`), `A_LCX`, `Node_SA`, `Node_AV` and `Heart_Base`. Two names hold more than they say: `SpinalCord` is the bony
+canal, and `VBs` is whole vertebrae. Their descriptions and codes say so, and a template can rename either.
+
+A clinic's ROI is recognised under these names and their usual synonyms, in any case and word order, such as `L_Lung`
+or `Lung left`. `SpinalCanal`, `AirWay_Prox` and `Rib` are recognised too, in a set that has nothing nearer.
+
+The groups Thoracic, Cardiac and Chest each have a bundled model, and `Body` comes from the image
 alone. A constructed structure is built from its neighbours by geometry, not found in the image. A patient stated
 to be male gets breasts only from a [template](../templates.md) that lists them.
 [Accuracy](../evidence/accuracy.md) says how good the contours are."""

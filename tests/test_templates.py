@@ -111,8 +111,10 @@ def test_a_placeholder_is_a_target_only_if_its_name_says_that_it_is_one(tmp_path
     [
         ("GTV-1", "ORGAN", "GTV"), ("gtvn 4R", "", "GTV"), ("Tumor_c00", "GTV", "GTV"), ("Lt-GTV", "GTV", "GTV"),
         ("Lung tumour", "GTV", "GTV"), ("RUL GTV", "", "GTV"), ("PTV", "GTV", "PTV"), ("ITV", "CTV", "ITV"),
-        ("Lungs-GTV", "GTV", None), ("Lungs_GTV", "ORGAN", None), ("GTV+2cm", "", None), ("zGTV", "GTV", None),
-        ("GTV_opt", "CONTROL", None),
+        ("Lungs-GTV", "GTV", None), ("Lungs_GTV", "ORGAN", None), ("GTV+2cm", "", None), ("zGTV", "", None),
+        ("GTV_opt", "CONTROL", None), ("GTVn_4R+7", "GTV", "GTV"), ("GTVn_4R+7", "", "GTV"), ("GTV1+2", "", "GTV"),
+        ("GTV+5", "", None), ("GTV1+5mm", "", None), ("zGTV", "GTV", "GTV"), ("GTV+2", "GTV", "GTV"),
+        ("Recurring GTV", "", "GTV"), ("PTV_ring", "PTV", None), ("PTVring", "GTV", None), ("Heart", "GTV", None),
     ],
 )  # fmt: skip
 def test_a_clinics_target_is_found_by_its_type_or_name(name, stated, kind):

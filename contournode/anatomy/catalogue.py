@@ -130,8 +130,12 @@ class Entry(_Table):
     meaning: str
     limits: str = ""  # where it starts and ends, as the manual gives it
     synonyms: tuple[str, ...] = ()
+    # Names that may mean another extent. They stand for it only in a set that has nothing under a true synonym.
+    near_synonyms: tuple[str, ...] = ()
+    holds: str = ""  # a sentence for the ROI's description, where the name would mislead
     part_of: str | None = None  # a template may write it under that name
-    code: str = ""  # FMA
+    code: str = ""  # of what is drawn, whatever the name
+    code_scheme: str = "FMA"
     color: tuple[int, int, int] = (200, 200, 200)
     interpreted_type: str = "ORGAN"
     group: Group = Group.CHEST

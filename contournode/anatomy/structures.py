@@ -21,7 +21,9 @@ class Structure:
 
 
 def _labelled(entry: Entry) -> Structure:
-    return Structure(entry.name, entry.meaning, entry.code, entry.color, entry.synonyms, entry.interpreted_type)
+    return Structure(
+        entry.name, entry.meaning, entry.code, entry.color, entry.synonyms, entry.interpreted_type, entry.code_scheme
+    )
 
 
 def structure_named(name: str) -> Structure:
@@ -47,16 +49,44 @@ def spelling_key(name: str) -> str:
     return re.sub(r"[\s_.-]", "", name).casefold()
 
 
-_NAME_BY_KEY = {
-    spelling_key(spelling): entry.name
-    for entry in CATALOGUE.values()
+def _words(name: str) -> frozenset[str]:
+    """TG-263 also lists each name in reverse, as L_Lung, and clinics spell a side in many ways."""
+    words = re.findall(r"[^\s_.,()-]+", re.sub("(?<=[a-z])(?=(L|R|Lt|Rt|Left|Right)$)", " ", name.strip()).casefold())
+    return frozenset(_SIDES.get(word, word) for word in words)
+
+
+def _index(spellings: Iterable[tuple[str, str]]) -> dict[str | frozenset[str], str]:
+    return {key: name for name, spelling in spellings for key in (spelling_key(spelling), _words(spelling))}
+
+
+_SIDES = {"left": "l", "lt": "l", "right": "r", "rt": "r"}
+_ENTRIES = (*CATALOGUE.values(), *UNIONS.values())
+_NEAR = _index((entry.name, spelling) for entry in _ENTRIES for spelling in entry.near_synonyms)
+_TRUE = _index(
+    (entry.name, spelling)
+    for entry in _ENTRIES
     for spelling in (entry.name, entry.meaning, *entry.synonyms)
-}
+    if spelling not in entry.near_synonyms
+)
 
 
-def standard_name(roi_name: str) -> str | None:
-    """Return the TG-263 name for a clinic's ROI name, or None when it is not a known spelling."""
-    return _NAME_BY_KEY.get(spelling_key(roi_name))
+def _look_up(index: dict[str | frozenset[str], str], roi_name: str) -> str | None:
+    return index.get(spelling_key(roi_name)) or index.get(_words(roi_name))
+
+
+def organ_name(roi_name: str, among: Iterable[str] = ()) -> str | None:
+    """The node's name for a clinic's ROI, unions such as Lungs included, or None when it is not a known spelling.
+
+    A near synonym, as SpinalCanal is for SpinalCord, gives way to a true one `among` the names of its set.
+    """
+    near = _look_up(_NEAR, roi_name)
+    is_outranked = near and any(_look_up(_TRUE, other) == near for other in among)
+    return _look_up(_TRUE, roi_name) or (None if is_outranked else near)
+
+
+def standard_name(roi_name: str, among: Iterable[str] = ()) -> str | None:
+    """Likewise, but only of the structures that are drawn by themselves."""
+    return name if (name := organ_name(roi_name, among)) in CATALOGUE else None
 
 
 def is_misnomer(written: str, drawn: str) -> bool:

@@ -3,14 +3,15 @@
 import re
 
 from contournode.anatomy.catalogue import CATALOGUE, UNIONS
-from contournode.anatomy.structures import Structure, spelling_key
+from contournode.anatomy.structures import Structure, organ_name, spelling_key
 
 TARGET_KINDS = ("GTV", "CTV", "ITV", "PTV")
 
 _TARGET = re.compile(r"[GCP]TV|(?<![A-Z])ITV", re.I)
 _LEADING_TARGET = re.compile(rf"[\W\d_]*I?({_TARGET.pattern})", re.I)
 _RELATION = re.compile(r"-|(?<![a-z])(minus|sub|less|without|w/?o|ex|excl|not?|non|in|out|outside|ring)(?![a-z])", re.I)
-_AID = re.compile(r"^z|\+ ?\d|ring|shell", re.I)
+# A margin is GTV+5 or GTV1+2cm, where GTV1+2 and GTVn_4R+7 list lesions or nodal stations.
+_AID = re.compile(r"^z|^\D*\+ ?\d|\+ ?[\d.,]+ ?[mc]m|(?-i:(?<![a-z])ring|tvring|Ring|RING)|shell", re.I)
 _ORGANS = tuple({word.casefold() for e in (*CATALOGUE.values(), *UNIONS.values()) for word in e.name.split("_")[:1]})
 
 
@@ -28,15 +29,16 @@ def target_in(name: str) -> str | None:
 
 
 def target_kind(roi: Structure) -> str | None:
-    """Of another system's ROI. Its name comes first, since many exports give every ROI one type."""
-    if _AID.search(roi.name) or roi.interpreted_type in ("AVOIDANCE", "CONTROL", "DOSE_REGION"):
-        return None
-    if kind := leading_target(roi.name):
-        return kind
+    """Of another system's ROI. Many exports give every ROI one type, so a name that says what it is comes first."""
     is_an_organs = roi.name.casefold().startswith(tuple(organ for organ in _ORGANS if len(organ) > 1))
-    if roi.interpreted_type in TARGET_KINDS:
-        return None if is_an_organs and _TARGET.search(roi.name) and not target_in(roi.name) else roi.interpreted_type
-    return None if is_an_organs else target_in(roi.name)
+    if organ_name(roi.name) or (is_an_organs and _TARGET.search(roi.name) and not target_in(roi.name)):
+        return None
+    is_an_aid = _AID.search(roi.name) or roi.interpreted_type in ("AVOIDANCE", "CONTROL", "DOSE_REGION")
+    # Tumour that stays in the lungs is the worse mistake, so the type GTV is believed of an aid's name too.
+    if is_an_aid and (roi.interpreted_type != "GTV" or target_in(roi.name.lstrip("zZ")) not in (None, "GTV")):
+        return None
+    typed = roi.interpreted_type if roi.interpreted_type in TARGET_KINDS else None
+    return leading_target(roi.name) or typed or (None if is_an_organs else target_in(roi.name))
 
 
 def fills(roi: Structure, placeholder: str) -> bool:

@@ -107,7 +107,8 @@ def _another_shade(color: tuple[int, int, int], margins: Margins) -> tuple[int, 
 class TemplateEntry(BaseModel):
     """One ROI: the union of `source`, moved by the margin, cut to each of `within`, less each of `minus`. A name
     means the earlier entry of that name, or else the node's structure. `GTV`, `CTV`, `ITV` and `PTV` mean all such
-    targets in the clinic's set, by name or else by type, but not aids such as `zGTV` or `GTV+2cm`."""
+    targets in the clinic's set, by name or else by type. Aids such as `zGTV` or `GTV+2cm` are left out, unless their
+    type is GTV. Where the clinic's set has an organ, under any of its synonyms, derived ROIs are built on that one."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 

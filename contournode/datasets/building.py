@@ -122,8 +122,8 @@ class _PairReader:
 
     def _match_names(self, roi_names: Iterable[str], path: Path) -> dict[str, str]:
         claims = defaultdict(list)
-        for roi_name in roi_names:
-            if name := self._synonyms.meaning(roi_name):
+        for roi_name in (names := list(roi_names)):
+            if name := self._synonyms.meaning(roi_name, among=names):
                 claims[name].append(roi_name)
         for name, rivals in claims.items():
             if len(rivals) > 1:

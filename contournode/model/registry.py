@@ -41,9 +41,9 @@ class ModelRegistry:
         claims: dict[str, tuple[str, RegisteredModel]] = {}
         for member in sorted(members, key=lambda member: member.is_bundled):
             for label in member.manifest.labels:
-                if _meaning(label) == _meaning(BODY.name):
+                if _meaning(label, offered) == BODY.name.casefold():
                     raise ConfigError(f"The node draws Body itself; train {member.folder} without {label}.")
-                _, rival = claims.setdefault(_meaning(label), (label, member))
+                _, rival = claims.setdefault(_meaning(label, offered), (label, member))
                 if rival is not member and rival.is_bundled == member.is_bundled:
                     raise ConfigError(
                         f"{label} would be drawn twice, by {rival.folder} and {member.folder}; use one of the two."
@@ -52,11 +52,11 @@ class ModelRegistry:
             label: member
             for member in members
             for label in member.manifest.labels
-            if claims[_meaning(label)][1] is member
+            if claims[_meaning(label, offered)][1] is member
         }
         self.derived: list[str] = []
         for name, entry in CATALOGUE.items():
-            if entry.needs and _meaning(name) not in claims and {*entry.needs} <= {*self.drawn_by, *self.derived}:
+            if entry.needs and name.casefold() not in claims and {*entry.needs} <= {*self.drawn_by, *self.derived}:
                 self.derived.append(name)
         self.names = _in_catalogue_order([BODY.name, *self.drawn_by, *self.derived])
         self.members = self._in_order_of_needs()
@@ -117,8 +117,8 @@ def _member(role: str, folder: Path) -> RegisteredModel:
     return RegisteredModel(folder, manifest, SearchRegion.HEART if stands_in_at_the_heart else manifest.where)
 
 
-def _meaning(label: str) -> str:
-    return (standard_name(label) or label).casefold()
+def _meaning(label: str, offered: Iterable[str]) -> str:
+    return (standard_name(label, among=[BODY.name, *offered]) or label).casefold()
 
 
 def _in_catalogue_order(names: list[str]) -> tuple[str, ...]:
