@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from contournode.dose import Dose, DoseTable, StructureDose, dose_table, read_dose, write_dose_report
     from contournode.errors import ConfigError, ContournodeError, MissingSlicesError, NotOurScanError, UnsafeScanError
     from contournode.geometry.image import Geometry
-    from contournode.results import DrawnStructure, Flag, FlagKind, Note, NoteKind, StructureSet
+    from contournode.results import DrawnStructure, Flag, FlagKind, Note, NoteKind, Severity, StructureSet
 
 __version__ = "0.2.0"
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "Note",
     "NoteKind",
     "Result",
+    "Severity",
     "StructureDose",
     "StructureSet",
     "UnsafeScanError",

@@ -1,10 +1,11 @@
 """What contouring a scan gives. It belongs to no file format, and needs no torch."""
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,14 @@ from contournode.geometry.image import CtImage
 FLAGGED = "flagged"
 _DESCRIPTION_CHARACTERS = 1024  # what DICOM's short text holds
 _LEAST_ROOM_FOR_WARNINGS = 400
+_Remark = TypeVar("_Remark", "Flag", "Note")
+
+
+class Severity(StrEnum):
+    """How urgently a note or a flag should be read."""
+
+    SERIOUS = auto()  # a structure is missing, incomplete or may be wrong
+    ROUTINE = auto()  # true of many ordinary scans
 
 
 class FlagKind(StrEnum):
@@ -35,21 +44,42 @@ class FlagKind(StrEnum):
     FIELD_OF_VIEW = auto()
 
 
+def flag_severity(kind: str) -> Severity:
+    """It takes a stored kind too. The quality of the image is routine: a clinic's protocol gives it on every scan."""
+    return Severity.ROUTINE if kind in (FlagKind.THICK_SLICES, FlagKind.METAL, FlagKind.NOISE) else Severity.SERIOUS
+
+
 @dataclass(frozen=True)
 class Flag:
-    """A reason to trust a structure, or the whole scan, less than usual.
+    """A reason to trust a structure, or the whole scan, less than usual. A set has one flag for each cause.
 
     Attributes:
         structure: The structure's name as written, or None for the scan.
         kind: What was found.
-        message: A sentence that names the slices but not the structure, which a template may rename.
+        finding: A sentence that names the slices but not the structure, which a template may rename.
         z_mm: The slices to check first, as the z of each one's centre in DICOM patient coordinates.
+        source: What it was found in, if the structure was made from that and the set does not hold it.
     """
 
     structure: str | None
     kind: FlagKind
-    message: str
+    finding: str
     z_mm: tuple[float, ...] = ()
+    source: str | None = None
+
+    @property
+    def message(self) -> str:
+        """The finding, with its source."""
+        return f"In {self.source}: {self.finding}" if self.source else self.finding
+
+    @property
+    def severity(self) -> Severity:
+        """Thick slices, metal and noise are routine, and the rest are serious."""
+        return flag_severity(self.kind)
+
+    def as_json(self) -> dict[str, Any]:
+        """As the job log keeps it."""
+        return {"structure": self.structure, "kind": self.kind, "message": self.message, "z_mm": list(self.z_mm)}
 
 
 class NoteKind(StrEnum):
@@ -73,6 +103,15 @@ class NoteKind(StrEnum):
         return self in (NoteKind.LEFT_OUT, NoteKind.OUTSIDE_SCAN, NoteKind.WITHHELD, NoteKind.NOT_APPLICABLE)
 
 
+_ROUTINE_NOTES = (
+    NoteKind.CUT,
+    NoteKind.OUTSIDE_SCAN,
+    NoteKind.NOT_APPLICABLE,
+    NoteKind.GUESSED,  # a coronary that is mostly a guess has a flag
+    NoteKind.PIECES_DROPPED,  # and so has a sizeable piece
+)
+
+
 @dataclass(frozen=True)
 class Note:
     """A fact about how a structure or the set was made. `str(note)` is a whole sentence.
@@ -80,17 +119,50 @@ class Note:
     Attributes:
         structure: The structure's name as written, or None for the set.
         kind: What it says.
-        text: For the set, a sentence. For a structure, the reason why it is absent, or words that end "It is ...".
+        fact: For the set, a sentence. For a structure, the reason why it is absent, or words that end "It is ...".
+        source: What the fact is true of, if the structure is made from that.
     """
 
     structure: str | None
     kind: NoteKind
-    text: str
+    fact: str
+    source: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The fact, with its source."""
+        if self.source is None:
+            return self.fact
+        if self.kind.is_absence:
+            return f"it needs {self.source}, which was left out: {self.fact}"
+        return f"made from {self.source}, which is {self.fact}"
+
+    @property
+    def severity(self) -> Severity:
+        """A liver that the scan cuts is routine, and a lung that it cuts is serious."""
+        return Severity.ROUTINE if self.kind in _ROUTINE_NOTES else Severity.SERIOUS
+
+    @property
+    def without_name(self) -> str:
+        """The sentence for a place that already names the structure, such as its row in a table."""
+        return f"This contour is {self.text}."
+
+    def passed_to(self, name: str) -> "Note":
+        """The same note for a structure that is made from this one. It names the first cause, not each step."""
+        return replace(self, structure=name, source=self.source or self.structure)
+
+    def as_json(self) -> dict[str, Any]:
+        """As the job log keeps it."""
+        return {"structure": self.structure, "kind": self.kind, "message": str(self), "severity": self.severity}
 
     def __str__(self) -> str:
         if self.structure is None:
             return self.text
         return f"{self.structure} {'was left out:' if self.kind.is_absence else 'is'} {self.text}."
+
+
+def serious_first(remarks: Iterable[_Remark]) -> tuple[_Remark, ...]:
+    return tuple(sorted(remarks, key=lambda remark: remark.severity is Severity.ROUTINE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +180,7 @@ class DrawnStructure:
         doubt: The share of it that its network expects to have wrong; None when no network drew it.
         stage_dice: The Dice between its model's last two stages; None without two.
         image: The input, in whose order `mask` is given. Without it, that is the order of `stack`.
+        source_flags: The flags of the structures from which it was made.
     """
 
     structure: Structure
@@ -120,6 +193,7 @@ class DrawnStructure:
     doubt: float | None = None
     stage_dice: float | None = None
     image: CtImage | None = field(default=None, repr=False)
+    source_flags: tuple[Flag, ...] = ()
 
     @property
     def name(self) -> str:
@@ -193,13 +267,13 @@ class StructureSet(Mapping[str, DrawnStructure]):
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        """Every note: the set's, and then each structure's."""
-        return (*self.set_notes, *(note for drawn in self.structures for note in drawn.notes))
+        """The set's notes and each structure's, the serious ones first."""
+        return serious_first([*self.set_notes, *(note for drawn in self.structures for note in drawn.notes)])
 
     @property
     def flags(self) -> tuple[Flag, ...]:
-        """Every flag: the scan's, and then each structure's."""
-        return (*self.scan_flags, *(flag for drawn in self.structures for flag in drawn.flags))
+        """The scan's flags and each structure's, the serious ones first."""
+        return serious_first([*self.scan_flags, *(flag for drawn in self.structures for flag in drawn.flags)])
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -251,9 +325,11 @@ class StructureSet(Mapping[str, DrawnStructure]):
 
     def _description(self, drawn: DrawnStructure) -> str:
         """If it is too long, warnings go and the provenance stays."""
+        flagged = " and ".join(dict.fromkeys(filter(None, (flag.structure for flag in drawn.source_flags))))
         warnings = [
-            *(f"This contour is {note.text}." for note in drawn.notes),
+            *(note.without_name for note in serious_first(drawn.notes)),
             *(f"CHECK: {flag.message}" for flag in drawn.flags),
+            *([f"It is made from {flagged}, which should be checked."] if flagged else []),
             *(f"SCAN: {flag.message}" for flag in self.scan_flags if drawn.contours),
         ]
         room = max(_DESCRIPTION_CHARACTERS - len(drawn.provenance) - 1, _LEAST_ROOM_FOR_WARNINGS)

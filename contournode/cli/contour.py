@@ -42,6 +42,7 @@ def contour(
     from contournode.api import Contourer, spare_clinic_set
     from contournode.formats.reading import read_image
     from contournode.formats.writing import Format, check_writable, earlier_result
+    from contournode.results import Severity
 
     file_format = Format(
         format_name or (Format.RTSTRUCT if source.is_dir() or output.suffix == ".dcm" else Format.NIFTI)
@@ -64,10 +65,13 @@ def contour(
         raise
     result.write(output, file_format)
     print_table(["Structure", "Volume (ml)"], [(name, f"{ml:.1f}") for name, ml in result.volumes_ml.items()])
-    for line in (*["This set is PARTIAL."] * result.is_partial, *result.notes):
-        print(plain(line))
-    for flag in result.flags:
-        print(plain(f"Check {flag.structure or 'the scan'}: {flag.message}"))
+    if result.is_partial:
+        print("This set is PARTIAL.")
+    for severity, heading in ((Severity.SERIOUS, "Check first:"), (Severity.ROUTINE, "Routine notes:")):
+        lines = [f"{f.structure or 'The scan'}: {f.message}" for f in result.flags if f.severity is severity]
+        lines += [str(note) for note in result.notes if note.severity is severity]
+        if lines:
+            print(heading, *(plain(f"- {line}") for line in lines), sep="\n")
     print(plain(f"Wrote {output} with {result.model_version}. Review every contour before use."))
     if preview:
         result.save_preview(preview)

@@ -129,7 +129,7 @@ class Study:
                 "patient_id": patient.id,
                 "structure": drawn.name,
                 "dose": "none",
-                "notes": " ".join(f"This contour is {note.text}." for note in drawn.notes),
+                "notes": " ".join(note.without_name for note in drawn.notes),
                 **measured.get(drawn.name, {}),
                 "volume_ml": round(drawn.volume_ml, 4),
                 "flags": " ".join([*(flag.message for flag in drawn.flags), *common]),

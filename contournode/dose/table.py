@@ -175,7 +175,7 @@ def dose_table(
 def _drawn_outlines(result: StructureSet) -> list[Outlines]:
     rois = [Roi(drawn.structure, drawn.contours) for drawn in result.structures]
     return [
-        replace(own, notes=tuple(f"This contour is {note.text}." for note in drawn.notes))
+        replace(own, notes=tuple(note.without_name for note in drawn.notes))
         for own, drawn in zip(
             outlines_of(rois, result.stack, result.frame_of_reference_uid), result.structures, strict=True
         )

@@ -26,7 +26,7 @@ from contournode.pipeline.flags.scan import flag_scan
 from contournode.pipeline.flags.structure import flag_structures
 from contournode.pipeline.inference import infer
 from contournode.pipeline.locate import LUNGS, Thorax, find_thorax
-from contournode.pipeline.provenance import derived_from
+from contournode.pipeline.provenance import derived_from, with_every_cause_flagged
 from contournode.pipeline.shapes.body import body_field
 from contournode.pipeline.shapes.coronaries import Tube
 from contournode.pipeline.shapes.derived import adjust, derive
@@ -113,6 +113,8 @@ class Pipeline:
         if template:
             with found.timed("template"):
                 result = apply_template(result, template, clinic_rois)
+        else:
+            result = replace(result, structures=with_every_cause_flagged(result.structures))
         return kept_apart(result, clinic_rois) if clinic_rois else result
 
     def _version_of(self, members: Iterable[RegisteredModel]) -> str:

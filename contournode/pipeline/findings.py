@@ -48,8 +48,8 @@ class Findings:
         self.absent[name] = Note(name, kind, reason)
 
     def leave_out_for_want_of(self, name: str, needed: str) -> None:
-        cause = self.absent[needed]
-        self.leave_out(name, f"it needs {needed}, which was left out: {cause.text}", cause.kind)
+        self.shapes.pop(name, None)
+        self.absent[name] = self.absent[needed].passed_to(name)
 
     def contours(self, name: str) -> tuple[Contour, ...]:
         shape = self.shapes[name]

@@ -11,7 +11,7 @@ from contournode.config.templates import Template
 from contournode.errors import UnsafeScanError
 from contournode.geometry.contours import Contour, Roi
 from contournode.geometry.grids import SliceStack
-from contournode.pipeline.provenance import derived_from
+from contournode.pipeline.provenance import derived_from, with_every_cause_flagged
 from contournode.pipeline.shapes.solids import SlicePolygons
 from contournode.pipeline.tracing import cut_off_at
 from contournode.results import DrawnStructure, Note, NoteKind, StructureSet
@@ -61,8 +61,7 @@ def apply_template(drawn: StructureSet, template: Template, clinic_rois: Sequenc
                 text = f"{entry.name} is an empty placeholder: no {shape.placeholder} is drawn in the clinic's set."
                 notes.append(Note(None, NoteKind.CLINIC_SET, text))
         elif isinstance(shape, Note):
-            needs = "" if entry.name in copies else f"it needs {shape.structure}, which was left out: "
-            absent.append(Note(entry.name, shape.kind, needs + shape.text))
+            absent.append(replace(shape, structure=entry.name) if entry.name in copies else shape.passed_to(entry.name))
         elif not shape.contours:
             absent.append(Note(entry.name, NoteKind.NOT_APPLICABLE, f"nothing is left of {shape.recipe}"))
         else:
@@ -72,7 +71,7 @@ def apply_template(drawn: StructureSet, template: Template, clinic_rois: Sequenc
         raise UnsafeScanError(
             f"None of the template's structures could be drawn ({why}); check the scan and the template."
         )
-    return replace(drawn, structures=structures, set_notes=(*notes, *absent))
+    return replace(drawn, structures=with_every_cause_flagged(structures), set_notes=(*notes, *absent))
 
 
 def _filled(entry: TemplateEntry, clinic_rois: Sequence[Roi], stack: SliceStack) -> _Step:

@@ -1,4 +1,5 @@
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -79,13 +80,29 @@ def test_a_derived_structure_inherits_marks_flags_and_notes_through_hidden_steps
     )
     for words in ("Lung_R, which is partial", f"In A_LAD: {UNSURE.message}", METAL.message, "model-labelled"):
         assert words in rois["PRV"].description
-    assert [(flag.structure, flag.z_mm) for flag in result.flags] == [(None, ()), ("PRV", (45.0,))]
+    assert [(flag.structure, flag.z_mm) for flag in result.flags] == [("PRV", (45.0,)), (None, ())]
     assert notes_of(result) == ["PRV is made from Lung_R, which is partial, cut off by the scan's lower end."]
+
+
+def test_one_cause_gives_one_flag_however_many_structures_are_made_from_it(drawing):
+    margins = [{"name": f"Wide{mm}", "source": "A_LAD", "margin_mm": mm} for mm in (3, 5)]
+    result, rois = shaped(drawing, *margins, "A_LAD")
+    assert result.flags == (UNSURE, METAL) and result["Wide5"].source_flags == (UNSURE,)
+    assert "A_LAD" in rois["Wide5"].description
+    result, _ = shaped(drawing, *margins)
+    assert [(flag.structure, flag.source) for flag in result.flags] == [("Wide3", "A_LAD"), (None, None)]
+
+
+def test_serious_notes_and_flags_come_before_routine_ones(drawing):
+    usual = Note("Breast_L", NoteKind.NOT_APPLICABLE, "it was not found")
+    result = replace(drawing, set_notes=(usual, *drawing.set_notes))
+    assert [note.kind for note in result.notes] == [NoteKind.LEFT_OUT, NoteKind.PARTIAL, NoteKind.NOT_APPLICABLE]
+    assert [each.severity for each in (*result.notes[1:], *result.flags)] == ["serious", "routine"] * 2
 
 
 def test_a_flag_follows_a_renamed_structure(drawing):
     result, rois = shaped(drawing, {"name": "RIVA", "source": "A_LAD"})
-    assert result.flags[1] == Flag("RIVA", "unsure", UNSURE.message, UNSURE.z_mm)
+    assert result.flags[0] == Flag("RIVA", "unsure", UNSURE.message, UNSURE.z_mm)
     assert rois["RIVA"].description == drawing.rois[3].description
 
 

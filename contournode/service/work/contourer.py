@@ -41,7 +41,7 @@ class Outcome:
     rtstruct_uid: str
     model_version: str
     volumes_ml: dict[str, float]
-    notes: tuple[str, ...]  # partial organs, and structures left out with the reason
+    notes: tuple[Note, ...]
     stage_seconds: dict[str, float]
     flags: tuple[Flag, ...] = ()
     roi_names: dict[str, str] = field(default_factory=dict)  # as written -> as the model calls it; no derived ROI
@@ -97,7 +97,7 @@ class Contourer(ABC):
             rtstruct_uid=uid,
             model_version=result.model_version,
             volumes_ml=result.volumes_ml,
-            notes=tuple(map(str, result.notes)),
+            notes=result.notes,
             stage_seconds=seconds,
             flags=result.flags,
             roi_names=result.roi_names,

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
@@ -252,11 +252,11 @@ class Dispatcher:
             images_digest=digest_of(list(task.files)),
             model_version=outcome.model_version,
             volumes_ml=outcome.volumes_ml,
-            notes=list(outcome.notes),
+            notes=list(map(str, outcome.notes)),
             is_partial=outcome.is_partial,
             stage_seconds=outcome.stage_seconds,
             rule=job.rule,
-            flags=[asdict(flag) for flag in outcome.flags],
+            flags=[flag.as_json() for flag in outcome.flags],
             roi_names=outcome.roi_names,
             frame_of_reference_uid=outcome.frame_of_reference_uid,
             stack=stack_to_json(outcome.stack) if outcome.stack else {},

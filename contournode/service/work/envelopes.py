@@ -48,21 +48,20 @@ def _envelope(name: str, phases: Sequence[DrawnPhase], stack: SliceStack, expect
         return Note(label.name, NoteKind.LEFT_OUT, "it was drawn on fewer than two phases with this scan's slices")
     lacking = [each.phase for each in phases if each.phase not in placed]
     why = f"without the phases {', '.join(lacking)}" if lacking else why_not_a_cycle(placed, expected)
-    notes = {NoteKind.PARTIAL: f"partial, {'' if lacking else 'since '}{why}"} if why else {}
+    partial = Note(label.name, NoteKind.PARTIAL, f"partial, {'' if lacking else 'since '}{why}")
+    notes = {NoteKind.PARTIAL: partial} if why else {}
     flags: dict[FlagKind, Flag] = {}
     for phase in placed:  # of each kind the first, or ten phases would bury the rest
         for note in found[phase].notes:
-            notes.setdefault(note.kind, f"made from phase {phase}, in which it is {note.text}")
+            notes.setdefault(note.kind, replace(note, structure=label.name, source=f"phase {phase}"))
         for flag in found[phase].flags:
-            flags.setdefault(
-                flag.kind, replace(flag, structure=label.name, message=f"In phase {phase}: {flag.message}")
-            )
+            flags.setdefault(flag.kind, replace(flag, structure=label.name, source=f"phase {phase}"))
     return DrawnStructure(
         label,
         SlicePolygons.union([SlicePolygons.from_contours(contours, stack) for contours in placed.values()]).contours(),
         stack,
         tuple(flags.values()),
-        tuple(Note(label.name, kind, text) for kind, text in notes.items()),
+        tuple(notes.values()),
         f"{next(iter(found.values())).provenance} The union of {name} over the phases {', '.join(placed)}.".strip(),
     )
 
