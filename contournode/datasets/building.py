@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from contournode.anatomy.catalogue import CATALOGUE
-from contournode.datasets.export import Export, Pair, Skipped
+from contournode.datasets.export import FoundPairs, Pair, Skipped
 from contournode.datasets.identity import identify, scan_digest
 from contournode.datasets.index import Cohort, CohortPatient, Split
 from contournode.datasets.patient_files import PatientData, PatientFiles
@@ -35,7 +35,7 @@ class Survey:
 
 
 def survey_export(
-    export: Export, synonyms: Synonyms, labels: Mapping[str, str], report: Callable[[str], None]
+    export: FoundPairs, synonyms: Synonyms, labels: Mapping[str, str], report: Callable[[str], None]
 ) -> Survey:
     """Keep one scan of each patient: approved before unapproved, then the most structures, then the newest."""
     if not all(label.isdecimal() and int(label) > 0 for label in labels):
@@ -45,8 +45,8 @@ def survey_export(
         survey.matched |= {name: meaning for name in names if (meaning := synonyms.meaning(name))}
         survey.unmatched.update(set(names) - survey.matched.keys())
 
-    def merit(pair: Pair) -> tuple[bool, int, str]:
-        return pair.is_approved, len(survey.matched.keys() & export.roi_names.get(pair.contours, ())), pair.date
+    def merit(pair: Pair) -> tuple[bool, int, int]:
+        return pair.is_approved, len(survey.matched.keys() & export.roi_names.get(pair.contours, ())), -pair.rank
 
     reader = _PairReader(
         synonyms, {int(value): synonyms.meaning(name) or name for value, name in labels.items()}, survey

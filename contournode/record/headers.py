@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.dataelem import RawDataElement
 from pydicom.uid import RTDoseStorage, RTStructureSetStorage
 
 from contournode.anatomy.structures import Structure
@@ -86,7 +85,11 @@ class StructureSetHeader(ObjectHeader):
     targets: tuple[tuple[str, str], ...] = ()  # each drawn target's kind and name
     is_automatic: bool = False  # it is as the node wrote it, or says so
     names_the_node: bool = False  # words that the node writes have come through a planning system
-    digest: str = ""  # of its contours
+    digest: str = ""  # of its closed contours and their names, in any encoding; empty for a set of mere points
+
+    @property
+    def is_approved(self) -> bool:
+        return self.approval == "APPROVED"
 
 
 @dataclass(frozen=True, order=True)
@@ -302,12 +305,10 @@ def _structure_set(dataset: Dataset, common: dict[str, Any]) -> StructureSetHead
     frames = _optional_items([dataset], "ReferencedFrameOfReferenceSequence")
     studies = _optional_items(frames, "RTReferencedStudySequence")
     series = _optional_items(studies, "RTReferencedSeriesSequence")
-    stored = dataset.get_item("ROIContourSequence")
-    digest = hashlib.sha256(stored.value or b"" if isinstance(stored, RawDataElement) else b"")
     drawn = {
-        optional(item, "ReferencedROINumber")
+        optional(item, "ReferencedROINumber"): digest
         for item in _optional_items([dataset], "ROIContourSequence")
-        if "ContourSequence" in item and item.get_item("ContourSequence").value
+        if (digest := _digest_of_contours(item))
     }
     kinds = {
         optional(item, "ReferencedROINumber"): _term(item, "RTROIInterpretedType")
@@ -324,6 +325,7 @@ def _structure_set(dataset: Dataset, common: dict[str, Any]) -> StructureSetHead
     common["frame_of_reference_uid"] = next(filter(None, frame_uids), common["frame_of_reference_uid"])
     description = str(optional(dataset, "StructureSetDescription") or "")
     words = [_text(dataset, "Manufacturer"), description, *_uids(rois, "ROIGenerationDescription")]
+    content = repr([(name, kinds.get(number), drawn.get(number)) for number, name in named])
     approval = _term(dataset, "ApprovalStatus")
     return StructureSetHeader(
         **common,
@@ -343,5 +345,13 @@ def _structure_set(dataset: Dataset, common: dict[str, Any]) -> StructureSetHead
         targets=tuple(targets),
         is_automatic=words[0] == MAKER and approval != "APPROVED",
         names_the_node=any(MAKER in each for each in words),
-        digest=digest.hexdigest()[:32],
+        digest=hashlib.sha256(content.encode()).hexdigest()[:32] if drawn else "",
     )
+
+
+def _digest_of_contours(roi: Dataset) -> str:
+    """From the raw bytes, since pydicom would make an object of each number."""
+    items = (item for item in _optional_items([roi], "ContourSequence") if "ContourData" in item)
+    stored = (item.get_item("ContourData").value for item in items)
+    polygons = [text.strip(b"\0 ") for text in stored if isinstance(text, bytes) and text.count(b"\\") >= 8]
+    return hashlib.sha256(b"|".join(polygons)).hexdigest() if polygons else ""

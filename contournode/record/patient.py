@@ -201,12 +201,12 @@ def patient_record(headers: Iterable[Header]) -> PatientRecord:
     given = sorted(headers, key=lambda header: (repr(header), header.person, header.path))
     if len(people(given)) > 1:
         raise RecordError(RecordNote(RecordReason.TWO_PEOPLE))
-    images = [header for header in given if isinstance(header, CtHeader)]
+    images = {(header, header.path): header for header in given if isinstance(header, CtHeader)}
     given = list(dict.fromkeys(given))
     versions = grouped((header for header in given if isinstance(header, PlanHeader)), lambda plan: plan.uid)
     record = PatientRecord(
         # Two files with one UID are both kept, since the series' reader knows a copy from a clash.
-        tuple(CtSeries(tuple({each.path: each for each in same}.values())) for same in grouped(images, _series_of)),
+        tuple(CtSeries(tuple(same)) for same in grouped(images.values(), lambda image: image.series_uid)),
         tuple(ranked([header for header in given if isinstance(header, StructureSetHeader)])),
         tuple(sorted(map(_latest_state, versions), key=lambda plan: (plan.dates, plan.label, plan.uid))),
     )
@@ -223,10 +223,6 @@ def patient_record(headers: Iterable[Header]) -> PatientRecord:
             dose = dose.noting(RecordReason.CT_ASSUMED) if match.is_assumed else dose
             doses.append(replace(dose, ct_uids=match.uids, is_linked=match.is_linked))
     return replace(record, doses=tuple(arranged(doses, record.plans)), unused=tuple(unused))
-
-
-def _series_of(image: CtHeader) -> str:
-    return image.series_uid
 
 
 def _latest_state(versions: Sequence[PlanHeader]) -> PlanHeader:
