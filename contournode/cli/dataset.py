@@ -11,7 +11,7 @@ from contournode.cli.printing import plain, print_table
 from contournode.errors import ContournodeError
 
 if TYPE_CHECKING:
-    from contournode.datasets.building import Survey
+    from contournode.datasets.building import ExportSummary
     from contournode.datasets.index import Cohort, Split
 
 
@@ -38,7 +38,7 @@ def dataset(
 
     Patients are split 70% for training, 10% for validation and 20% for testing, and keep their split on later runs.
     """
-    from contournode.datasets.building import split_cohort, survey_export
+    from contournode.datasets.building import read_export, split_cohort
     from contournode.datasets.export import find_pairs
     from contournode.datasets.index import is_cohort, read_cohort, write_cohort
     from contournode.datasets.synonyms import SYNONYMS, load_synonyms
@@ -48,29 +48,29 @@ def dataset(
     earlier = read_cohort(output) if is_cohort(output) else None
     export = find_pairs(exports, label_maps=label_maps)
     synonyms = load_synonyms(output)
-    survey = survey_export(export, synonyms, label_map, lambda name: print(plain(f"Reading {name}"), file=sys.stderr))
-    _print_survey(survey, output / SYNONYMS)
-    if not survey.patients:
+    summary = read_export(export, synonyms, label_map, lambda name: print(plain(f"Reading {name}"), file=sys.stderr))
+    _print_summary(summary, output / SYNONYMS)
+    if not summary.patients:
         raise ContournodeError("No patient can be used; export each CT with its RTSTRUCT, or as a NIfTI pair.")
     lists: dict[Split, str | None] = {"test": test, "validation": validation}
     named = {split: comma_list(text) for split, text in lists.items() if text is not None}
-    cohort = split_cohort(survey.patients, synonyms, earlier, named)
+    cohort = split_cohort(summary.patients, synonyms, earlier, named)
     write_cohort(output, cohort)
     _print_cohort(cohort)
     print(plain(f"The data set is in {output}. It refers to the exported files, so leave them where they are."))
 
 
-def _print_survey(survey: "Survey", synonyms: Path) -> None:
-    for skipped in survey.skipped:
+def _print_summary(summary: "ExportSummary", synonyms: Path) -> None:
+    for skipped in summary.skipped:
         print(plain(f"Skipped {skipped.path}: {skipped.reason}"))
-    for remark in survey.remarks:
+    for remark in summary.remarks:
         print(plain(remark))
-    if survey.matched:
+    if summary.matched:
         print()
-        print_table(["ROI name", "Taken as"], sorted(survey.matched.items(), key=lambda item: item[::-1]))
-    if survey.unmatched:
+        print_table(["ROI name", "Taken as"], sorted(summary.matched.items(), key=lambda item: item[::-1]))
+    if summary.unmatched:
         print()
-        print_table(["Not matched", "Files"], sorted(survey.unmatched.items(), key=lambda item: (-item[1], item[0])))
+        print_table(["Not matched", "Files"], sorted(summary.unmatched.items(), key=lambda item: (-item[1], item[0])))
         print(plain(f"To use one of these, add it to {synonyms}, or a value to --labels, and run this again."))
 
 

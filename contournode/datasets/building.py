@@ -26,7 +26,7 @@ _SAMPLES = 5000
 
 
 @dataclass
-class Survey:
+class ExportSummary:
     patients: list[CohortPatient] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # on outlines that were not taken as they stand
@@ -34,22 +34,22 @@ class Survey:
     unmatched: Counter[str] = field(default_factory=Counter)  # ROI name or label value, and in how many files
 
 
-def survey_export(
+def read_export(
     export: FoundPairs, synonyms: Synonyms, labels: Mapping[str, str], report: Callable[[str], None]
-) -> Survey:
+) -> ExportSummary:
     """Keep one scan of each patient: approved before unapproved, then the most structures, then the newest."""
     if not all(label.isdecimal() and int(label) > 0 for label in labels):
         raise ConfigError("--labels needs values from 1 up; write it as in 1=Lung_L,2=Lung_R.")
-    survey = Survey(skipped=list(export.skipped))
+    summary = ExportSummary(skipped=list(export.skipped))
     for names in export.roi_names.values():
-        survey.matched |= {name: meaning for name in names if (meaning := synonyms.meaning(name))}
-        survey.unmatched.update(set(names) - survey.matched.keys())
+        summary.matched |= {name: meaning for name in names if (meaning := synonyms.meaning(name))}
+        summary.unmatched.update(set(names) - summary.matched.keys())
 
     def merit(pair: Pair) -> tuple[bool, int, int]:
-        return pair.is_approved, len(survey.matched.keys() & export.roi_names.get(pair.contours, ())), -pair.rank
+        return pair.is_approved, len(summary.matched.keys() & export.roi_names.get(pair.contours, ())), -pair.rank
 
     reader = _PairReader(
-        synonyms, {int(value): synonyms.meaning(name) or name for value, name in labels.items()}, survey
+        synonyms, {int(value): synonyms.meaning(name) or name for value, name in labels.items()}, summary
     )
     kept: dict[str, CohortPatient] = {}
     for pair in sorted(sorted(export.pairs, key=merit, reverse=True), key=lambda pair: pair.patient):
@@ -59,9 +59,9 @@ def survey_export(
             report(pair.patient)
             kept[pair.patient.casefold()] = reader.read(pair, export.roi_names.get(pair.contours, ()))
         except ContournodeError as error:
-            survey.skipped.append(Skipped(pair.contours, str(error)))
-    survey.patients += kept.values()
-    return survey
+            summary.skipped.append(Skipped(pair.contours, str(error)))
+    summary.patients += kept.values()
+    return summary
 
 
 def split_cohort(
@@ -82,8 +82,8 @@ def split_cohort(
 
 
 class _PairReader:
-    def __init__(self, synonyms: Synonyms, labels: Mapping[int, str], survey: Survey) -> None:
-        self._synonyms, self._labels, self._survey = synonyms, labels, survey
+    def __init__(self, synonyms: Synonyms, labels: Mapping[int, str], summary: ExportSummary) -> None:
+        self._synonyms, self._labels, self._summary = synonyms, labels, summary
         self._patient_by_scan: dict[str, str] = {}
 
     def read(self, pair: Pair, roi_names: Sequence[str]) -> CohortPatient:
@@ -95,7 +95,7 @@ class _PairReader:
         files = PatientFiles(pair.ct, pair.contours)
         matched = self._match_values(files.label_values) | self._match_names(files.roi_names, pair.contours)
         known = (roi for name, roi in files.rois.items() if self._synonyms.meaning(name) or name not in roi_names)
-        self._survey.remarks += [f"{pair.contours}: {remark}" for roi in known for remark in roi.remarks]
+        self._summary.remarks += [f"{pair.contours}: {remark}" for roi in known for remark in roi.remarks]
         data = files.data(matched)
         if not data.masks:
             raise ContournodeError("No drawn structure has a known name; add its names to the synonym list.")
@@ -116,7 +116,7 @@ class _PairReader:
         )
 
     def _match_values(self, values: Sequence[int]) -> dict[str, tuple[int, ...]]:
-        self._survey.unmatched.update(f"label value {value}" for value in values if value not in self._labels)
+        self._summary.unmatched.update(f"label value {value}" for value in values if value not in self._labels)
         names = dict.fromkeys(self._labels[value] for value in values if value in self._labels)
         return {name: tuple(value for value in values if self._labels.get(value) == name) for name in names}
 
@@ -128,7 +128,7 @@ class _PairReader:
         for name, rivals in claims.items():
             if len(rivals) > 1:
                 reason = f"Only its {name} is left out, since {' and '.join(rivals)} both mean that; rename one."
-                self._survey.skipped.append(Skipped(path, reason))
+                self._summary.skipped.append(Skipped(path, reason))
         return {name: rivals[0] for name, rivals in claims.items() if len(rivals) == 1}
 
 
