@@ -32,7 +32,7 @@ def read_sheet(path: Path) -> list[SheetRow]:
         rows = [SheetRow(reader.line_num, list(map(_unwrapped, cells))) for cells in reader]
     except csv.Error as error:
         raise ConfigError(f"{path} cannot be read as a table ({error}); save it as CSV.") from None
-    return [row for row in rows if any(row.cells) and not re.match(r"#( |$)|sep=", row.cells[0])]
+    return [row for row in rows if any(row.cells) and not re.match(r"# |#$|sep=", "".join(row.cells))]
 
 
 def delimiter_of(text: str) -> str:

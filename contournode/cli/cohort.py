@@ -73,10 +73,10 @@ def cohort(
 def _source(export: Path | None, pacs: str | None, patients: Path | None, settings: Config) -> "Source":
     from contournode.cohort.export import Export
     from contournode.cohort.pacs import Pacs
-    from contournode.cohort.patient_list import read_patient_ids
+    from contournode.cohort.patient_list import read_patient_list
     from contournode.network import tls
 
-    patient_ids = read_patient_ids(patients) if patients else None
+    patient_ids = list(read_patient_list(patients).rows) if patients else None
     if export and pacs is None:
         return Export(export, patient_ids)
     if export or pacs is None or patient_ids is None:

@@ -1,30 +1,23 @@
-"""Where the work runs: in processes on this machine, or on a Dask cluster. A worker's death costs one task."""
+"""Where the work runs: on this machine or a Dask cluster, in a child process whose death costs one task."""
 
-import ctypes
-import faulthandler
 import multiprocessing
 import os
-import signal
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from contournode.errors import ContournodeError, needing_extra
+from contournode.child_process import ChildOnDemand, WorkerLostError
+from contournode.errors import ContournodeError, explain, needing_extra
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
 
 _WORKER_BYTES = 3 * 1024**3
-_PR_SET_PDEATHSIG = 1
-_CRASHED = "crashed, ran out of memory or passed its deadline"
-
-_one_at_a_time = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -38,8 +31,8 @@ class Workers(Protocol):
     @property
     def count(self) -> int: ...
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        """Called only while fewer than `count` tasks are under way."""
+    def submit(self, function: Callable[[Any], Any], task: Any, deadline_seconds: float) -> Future[Any]:
+        """Called only while fewer than `count` tasks are under way. A task that ends its worker is tried twice."""
 
     def result(self, future: Future[Any]) -> Any:
         """That of a finished task, or Lost."""
@@ -50,39 +43,45 @@ class Workers(Protocol):
 def answers(
     workers: Workers, function: Callable[[Task], Answer], tasks: Iterable[Task], deadline_seconds: float
 ) -> Iterator[tuple[Task, Answer | Lost]]:
-    """In the order in which they finish. It holds one task more than there are workers, and tries each twice."""
-    running: dict[Future[Any], tuple[Task, bool]] = {}
+    """In the order in which they finish. It holds one task more than there are workers."""
+    running: dict[Future[Any], Task] = {}
 
     def finished(timeout: float) -> Iterator[tuple[Task, Answer | Lost]]:
         for future in wait(running, timeout, FIRST_COMPLETED).done:
-            task, is_retry = running.pop(future)
-            if isinstance(answer := workers.result(future), Lost) and not is_retry:
-                running[workers.submit(_guarded, function, task, deadline_seconds)] = task, True
-            else:
-                yield task, answer
+            yield running.pop(future), workers.result(future)
 
     for task in tasks:
         yield from finished(0)
         while len(running) >= workers.count:
             yield from finished(5)  # a cluster may have grown meanwhile
-        running[workers.submit(_guarded, function, task, deadline_seconds)] = task, False
+        running[workers.submit(function, task, deadline_seconds)] = task
     while running:
         yield from finished(5)
 
 
-def _guarded(function: Callable[[Task], Answer], task: Task, deadline_seconds: float) -> Answer | Lost:
-    """Runs in the worker, and ends it past the deadline, even while C code holds the interpreter."""
-    with _one_at_a_time, Path(os.devnull).open("w") as nowhere, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # pydicom's quote the patient's data
-        faulthandler.dump_traceback_later(deadline_seconds, exit=True, file=nowhere)
-        try:
-            return function(task)
-        except (ContournodeError, OSError):
-            raise
-        except Exception as error:  # whose words may quote the patient
-            return Lost("ran out of memory" if isinstance(error, MemoryError) else f"crashed ({type(error).__name__})")
-        finally:
-            faulthandler.cancel_dump_traceback_later()
+def _start(threads: int) -> tuple[None, Callable[[Any], object]]:
+    # Torch is not imported yet. It would obey MKL's number, which Dask sets to 1, before the user's own.
+    os.environ["MKL_NUM_THREADS"] = os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+    return None, _answer
+
+
+def _answer(request: tuple[Callable[[Task], Answer], Task]) -> Answer:
+    function, task = request
+    try:
+        return function(task)
+    except OSError as error:  # every patient would meet it
+        raise ContournodeError(
+            f"A worker cannot use the study's folder ({explain(error)}); check the disk, and run this again to go on."
+        ) from None
+
+
+def _ask(child: ChildOnDemand, function: Callable[[Any], Any], task: Any, deadline_seconds: float) -> Any:
+    with suppress(WorkerLostError):
+        return child.ask((function, task), deadline_seconds=deadline_seconds)
+    try:
+        return child.ask((function, task), deadline_seconds=deadline_seconds)
+    except WorkerLostError as error:
+        return Lost(str(error))
 
 
 def affordable_workers(device: str = "auto") -> int:
@@ -100,48 +99,45 @@ def affordable_workers(device: str = "auto") -> int:
 
 
 class LocalWorkers:
-    """Each is a pool of one process, since a death breaks every task of its pool."""
+    """They cost nothing until there is a task for them. Without a count, there are as many as the machine affords."""
 
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self._threads = max(1, len(os.sched_getaffinity(0)) // count)
-        self._idle: list[ProcessPoolExecutor] = []
-        self._busy: dict[Future[Any], ProcessPoolExecutor] = {}
-        self._others = set(multiprocessing.active_children())
+    def __init__(self, count: int | None = None, device: str = "auto") -> None:
+        self._count, self._device = count, device
+        self._idle: list[ChildOnDemand] = []
+        self._busy: dict[Future[Any], ChildOnDemand] = {}
+        self._closing = threading.Event()
+        self._waiters = ThreadPoolExecutor(count or os.cpu_count())
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        while True:
-            pool = self._idle.pop() if self._idle else self._new_pool()
-            with suppress(BrokenProcessPool):  # it was killed while it was idle
-                future = pool.submit(function, *arguments)
-                self._busy[future] = pool
-                return future
+    @cached_property
+    def count(self) -> int:
+        return self._count or affordable_workers(self._device)
 
-    def _new_pool(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start, (os.getpid(), self._threads))
+    def submit(self, function: Callable[[Any], Any], task: Any, deadline_seconds: float) -> Future[Any]:
+        start = partial(_start, max(1, len(os.sched_getaffinity(0)) // self.count))
+        child = self._idle.pop() if self._idle else ChildOnDemand(start, abandon=self._closing.is_set)
+        future = self._waiters.submit(_ask, child, function, task, deadline_seconds)
+        self._busy[future] = child
+        return future
 
     def result(self, future: Future[Any]) -> Any:
-        pool = self._busy.pop(future)
-        answer = Lost(_CRASHED) if isinstance(future.exception(), BrokenProcessPool) else future.result()
-        if isinstance(answer, Lost):
-            pool.shutdown()  # after an unknown error, and above all one of CUDA's, only a new process is sound
-        else:
-            self._idle.append(pool)
-        return answer
+        self._idle.append(self._busy.pop(future))
+        return future.result()
 
     def close(self) -> None:
-        for process in set(multiprocessing.active_children()) - self._others:
-            process.kill()
-        for pool in (*self._idle, *self._busy.values()):
-            pool.shutdown()
+        self._closing.set()
+        self._waiters.shutdown()
+        for child in (*self._idle, *self._busy.values()):
+            child.close()
 
 
-def _start(parent_pid: int, threads: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal signals the whole group, and the parent decides
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent_pid:
-        os._exit(1)
-    os.environ.setdefault("OMP_NUM_THREADS", str(threads))  # torch is not imported yet
+@cache
+def _child_of_dask_worker() -> ChildOnDemand:
+    multiprocessing.current_process().daemon = False  # as Dask's nanny starts it, it may have no children
+    return ChildOnDemand(partial(_start, 1), abandon=lambda: False)
+
+
+def _on_dask_worker(function: Callable[[Any], Any], task: Any, deadline_seconds: float) -> Any:
+    return _ask(_child_of_dask_worker(), function, task, deadline_seconds)
 
 
 class DaskWorkers:
@@ -161,8 +157,8 @@ class DaskWorkers:
         """At least one, so that a cluster that starts workers on demand sees some."""
         return max(1, len(self._client.nthreads()))
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        future: Future[Any] = self._executor.submit(function, *arguments)
+    def submit(self, function: Callable[[Any], Any], task: Any, deadline_seconds: float) -> Future[Any]:
+        future: Future[Any] = self._executor.submit(_on_dask_worker, function, task, deadline_seconds)
         return future
 
     def result(self, future: Future[Any]) -> Any:
@@ -170,8 +166,8 @@ class DaskWorkers:
 
         try:
             return future.result()
-        except KilledWorker:
-            return Lost(_CRASHED)
+        except KilledWorker:  # Dask has tried it on others already
+            return Lost("was ended each time by the cluster")
         except CancelledError:
             raise ContournodeError("The Dask scheduler went away; start it, and run this again to go on.") from None
 

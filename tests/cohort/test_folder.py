@@ -148,10 +148,10 @@ def test_a_later_run_redoes_only_who_has_changed_and_mixes_no_settings(tmp_path)
 class FragileWorkers(LocalWorkers):
     """A file named fatal.dcm ends the worker that lists it."""
 
-    def submit(self, guard, function, task, deadline_seconds):
+    def submit(self, function, task, deadline_seconds):
         if isinstance(task, list) and any(path.name == "fatal.dcm" for path, _ in task):
-            return super().submit(os._exit, 1)
-        return super().submit(guard, function, task, deadline_seconds)
+            return super().submit(os._exit, 1, deadline_seconds)
+        return super().submit(function, task, deadline_seconds)
 
 
 def test_a_file_that_ends_the_worker_which_lists_it_costs_its_patient_alone(tmp_path):

@@ -1,0 +1,144 @@
+"""Taking out of a DICOM object whatever names its patient, before any of it is written to the study's folder.
+
+Numbers, standard terms and references stay, since they are what is measured. Other text goes unless it is listed here.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+
+from pydicom import Dataset
+from pydicom.datadict import DicomDictionary
+from pydicom.multival import MultiValue
+
+from contournode.anatomy.structures import standard_name
+from contournode.formats.dicom.files import attribute, optional
+
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+DATE_OR_UID = re.compile(
+    r"\d+(?:\.\d+){3,}|\d{1,4}([-/.])\d\d?\1\d{2,4}|\d{4}([-/.])\d\d?\2\d|(?:19|20)\d\d[01]\d[0-3]\d"
+    rf"|\d\d?[\W_]?{_MONTH}[\W_]?\d{{2,4}}|\b{_MONTH}\W+\d\d?\W+\d{{2,4}}",
+    re.IGNORECASE,
+)
+
+_NUMBERS_AND_TERMS = {"AT", "CS", "DS", "FD", "FL", "IS", "SL", "SS", "SV", "UL", "US", "US or SS", "UV"}
+_AS_THEY_ARE = {
+    "PatientAge", "PixelData", "ExtendedOffsetTable", "ExtendedOffsetTableLengths", "RescaleType", "ConvolutionKernel",
+    "Manufacturer", "CodeValue", "CodingSchemeDesignator", "StackID",
+}  # fmt: skip
+_LABELS = {"RTPlanLabel", "RTPlanName", "StructureSetLabel"}
+# They tell a MIP, a phase or a scan with contrast from the others, and are not needed once the CT is contoured.
+_DESCRIPTIONS = {"SeriesDescription", "DerivationDescription", "ImageComments", "ContrastBolusAgent"}
+_NOT_NEEDED = {
+    "ControlPointSequence", "IonControlPointSequence", "DVHSequence", "IconImageSequence", "PatientSize",
+    "PatientWeight", "OriginalAttributesSequence", "EncryptedAttributesSequence", "OtherPatientIDsSequence",
+    "RequestAttributesSequence", "PersonIdentificationCodeSequence", "ReferencedPatientSequence",
+}  # fmt: skip
+_PATIENT_GROUP = 0x0010
+_SCANNERS_WORDS = {"ave", "avg", "ct", "ex", "in", "max", "min", "mip", "mean"}  # which are also names
+
+
+@dataclass(frozen=True)
+class Alias:
+    """How a patient appears in the folder: under their own ID, or under a pseudonym with other UIDs and dates."""
+
+    label: str
+    patient_id: str = field(repr=False)
+    is_applied: bool = False  # to the objects in hand, whose UIDs and dates must not change again
+
+    @property
+    def is_pseudonym(self) -> bool:
+        return self.label != self.patient_id
+
+    @property
+    def disguises(self) -> bool:
+        return self.is_pseudonym and not self.is_applied
+
+    def uid(self, original: str) -> str:
+        return f"2.25.{int.from_bytes(self._digest(original)[:16])}" if self.disguises and original else original
+
+    def plan_label(self, original: str) -> str:
+        """Labels often hold a date. Those that differ must still differ."""
+        return original and "plan_" + "".join(chr(ord("a") + byte % 26) for byte in self._digest(original)[:5])
+
+    def shifted(self, day: str, *, back: bool = False) -> str:
+        """A DICOM date or date and time, moved by some years that only the key file tells. Empty if it is none."""
+        days = 1000 + int.from_bytes(self._digest("dates")[:4]) % 20_000 if self.is_pseudonym else 0
+        with suppress(ValueError, OverflowError):
+            moved = date.fromisoformat(day[:8]) + timedelta(days if back else -days)
+            return moved.isoformat().replace("-", "") + day[8:]
+        return ""
+
+    def _digest(self, text: str) -> bytes:
+        return hashlib.sha256("\0".join((self.label, self.patient_id, text)).encode(errors="replace")).digest()
+
+
+def remove_identifiers(dataset: Dataset, alias: Alias, *, for_good: bool = False) -> Dataset:
+    """In place. `for_good` also takes out descriptions and, if the label is a pseudonym, the shifted dates."""
+    if (years := age_years(dataset)) is not None:
+        dataset.PatientAge = f"{years:03}Y"
+    _remove(dataset, alias, name_remover(dataset, alias), for_good)
+    dataset.PatientID = alias.label
+    return dataset
+
+
+def age_years(dataset: Dataset) -> int | None:
+    """On the day of the study."""
+    born, day = str(optional(dataset, "PatientBirthDate") or ""), day_of(dataset)
+    is_made_up = born.endswith("0101") and born[:4] <= "1901"
+    if re.fullmatch(r"\d{8}", born) and day and not is_made_up and 0 < int(day) - int(born) < 120 * 10_000:
+        return (int(day) - int(born)) // 10_000
+    stated = re.fullmatch(r"(\d{1,3})([YMWD])", str(optional(dataset, "PatientAge") or ""))
+    return int(stated[1]) // {"Y": 1, "M": 12, "W": 52, "D": 365}[stated[2]] if stated and int(stated[1]) else None
+
+
+def day_of(dataset: Dataset) -> str:
+    days = (str(optional(dataset, f"{kind}Date") or "") for kind in ("Series", "Acquisition", "Study", "Content"))
+    return next((day for day in days if re.fullmatch(r"\d{8}", day)), "")
+
+
+def name_remover(dataset: Dataset, alias: Alias) -> Callable[[str], str]:
+    """Gives text with an X in place of the patient's names and birth date and, for a pseudonym, any ID or date."""
+    names = " ".join(str(optional(dataset, key) or "") for key in ("PatientName", "OtherPatientNames"))
+    words = {word for word in re.findall(r"[^\W_]{2,}", names) if word.lower() not in _SCANNERS_WORDS}
+    words |= {str(optional(dataset, "PatientBirthDate") or ""), alias.patient_id if alias.is_pseudonym else ""} - {""}
+    patterns = [
+        re.escape(word) if len(word) > 3 else rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
+        for word in sorted(words, key=len, reverse=True)
+    ]
+    pattern = re.compile("|".join([*[DATE_OR_UID.pattern] * alias.is_pseudonym, *patterns]) or "(?!)", re.IGNORECASE)
+    return lambda text: text if standard_name(text) else pattern.sub("X", text)
+
+
+def _remove(dataset: Dataset, alias: Alias, without_names: Callable[[str], str], for_good: bool) -> None:
+    hides_dates = for_good and alias.is_pseudonym
+    for tag in list(dataset.keys()):
+        kind, _, _, _, keyword = DicomDictionary.get(tag) or ("",) * 5
+        if keyword in _AS_THEY_ARE or keyword == "PatientSex":
+            continue
+        if keyword in _NOT_NEEDED or tag.group == _PATIENT_GROUP or (hides_dates and kind in ("DA", "DT", "TM")):
+            del dataset[tag]
+        elif kind in _NUMBERS_AND_TERMS or kind == "TM" or "ClassUID" in keyword:
+            continue
+        elif kind in ("UI", "DA", "DT"):
+            if alias.disguises:
+                _change(dataset, keyword, alias.uid if kind == "UI" else alias.shifted)
+        elif keyword in _LABELS:
+            _change(dataset, keyword, alias.plan_label if alias.disguises else without_names)
+        elif keyword == "ROIName" or (keyword in _DESCRIPTIONS and not for_good):
+            _change(dataset, keyword, without_names)
+        elif kind == "SQ":
+            for item in attribute(dataset, keyword) or ():
+                _remove(item, alias, without_names, for_good)
+        else:
+            del dataset[tag]
+
+
+def _change(dataset: Dataset, keyword: str, change: Callable[[str], str]) -> None:
+    if not (value := optional(dataset, keyword)):
+        del dataset[keyword]
+    else:
+        dataset[keyword].value = [*map(change, value)] if isinstance(value, MultiValue) else change(str(value))
