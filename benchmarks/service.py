@@ -28,7 +28,7 @@ from benchmarks.service_commands import COMMAND, time_commands
 from contournode.config import Config, load_config
 from contournode.formats.dicom.series import files_in
 from contournode.network.dimse import MAX_PDU_BYTES
-from contournode.storage import actions
+from contournode.storage import lifecycle
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.spool import SeriesFolder
@@ -103,7 +103,7 @@ def keep_busy(data: DataFolder, job_log: JobLog) -> None:
     """Queue every job again, and return once the worker has one."""
     with job_log.write() as session:
         for job in session.scalars(select(Job).where(Job.state.in_((JobState.RECEIVING, JobState.DONE)))).all():
-            actions.retry(job, data, allow_gaps=False)
+            lifecycle.apply(job, lifecycle.Event.RETRIED)
     wait_for(lambda: JobState.CONTOURING in job_counts(job_log))
 
 

@@ -30,7 +30,7 @@ def fill(data: DataFolder) -> None:
     result = {"revision": 0, "file_name": "1.dcm", "rtstruct_uid": uid, "images_digest": "0" * 64, "model_version": "1"}
     result |= {"volumes_ml": dict.fromkeys(STRUCTURES, 123.45), "notes": [], "stage_seconds": {}}
     delivery = {"destination": RESULTS_FOLDER, "state": DeliveryState.DELIVERED, "attempts": 1, "error": ""}
-    delivery |= {"ct_forwarded": False, "due_at": now, "delivered_at": now}
+    delivery |= {"ct_forwarded": False, "delivered_at": now}
     numbers = range(1, JOBS + 1)
     data.root.mkdir()
     with closing(JobLog.upgraded(data.database)) as job_log, job_log.write() as session:

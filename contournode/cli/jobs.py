@@ -16,7 +16,8 @@ from contournode.cli.printing import figure, plain, print_fitted, print_json, pr
 from contournode.config import Config, load_config
 from contournode.errors import ConfigError, ContournodeError
 from contournode.storage.data_folder import DataFolder
-from contournode.storage.states import SCORES, JobState
+from contournode.storage.reasons import Cause
+from contournode.storage.states import SCORES, Action, JobState
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -75,12 +76,13 @@ def show(
     job_id: JobId, dose_files: ReportOption = None, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
     """Show a job's timeline, result, flags, deliveries, corrections and dose."""
-    from contournode.storage import reports
+    from contournode.storage import actions, reports
     from contournode.storage.doses import measured_dose
 
     settings = load_config(config)
     with _opened(job_id, settings) as (session, job):
         report = reports.describe(session, job, DataFolder(settings.data_dir))
+        report["actions"] = actions.possible(job, settings)
         if dose_files:
             save_dose_files(dose_files, measured_dose(session, job))
     if as_json:
@@ -97,16 +99,22 @@ def retry(
     allow_gaps: Annotated[
         bool, typer.Option("--allow-gaps", help="Contour although images are missing or the transfer was cut off.")
     ] = False,
+    right_patient: Annotated[
+        bool,
+        typer.Option(
+            "--right-patient",
+            help="The scan came again under another patient, but this job's is right. The other job then fails.",
+        ),
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask when an approved set has come back.")] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Contour jobs' images again."""
-    from contournode.storage import actions
-
-    settings = load_config(config)
-    action = partial(actions.retry, data=DataFolder(settings.data_dir), allow_gaps=allow_gaps)
-    _change(job_ids, state, settings, as_json, "retried", action, None if yes else _confirm_replacing)
+    if right_patient and not job_ids:
+        raise ConfigError("--right-patient is said of one job at a time; give its ID.")
+    action = Action.CONFIRM_PATIENT if right_patient else Action.RETRY_WITH_GAPS if allow_gaps else Action.RETRY
+    _change(job_ids, state, load_config(config), as_json, action, None if yes else _confirm_replacing)
 
 
 @app.command()
@@ -114,11 +122,7 @@ def resend(
     job_ids: JobIds = None, state: StateOption = None, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
     """Send each job's result to the destinations that lack it or, when none does, to all again."""
-    from contournode.storage import actions
-
-    settings = load_config(config)
-    action = partial(actions.resend, destinations=settings.destination_names)
-    _change(job_ids, state, settings, as_json, "resent", action)
+    _change(job_ids, state, load_config(config), as_json, Action.RESEND)
 
 
 @app.command()
@@ -126,9 +130,7 @@ def cancel(
     job_ids: JobIds = None, state: StateOption = None, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
     """Stop jobs, or dismiss those that failed."""
-    from contournode.storage import actions
-
-    _change(job_ids, state, load_config(config), as_json, "cancelled", actions.cancel)
+    _change(job_ids, state, load_config(config), as_json, Action.CANCEL)
 
 
 _SCALE = "; ".join(f"{value} {meaning}" for value, meaning in SCORES.items())
@@ -191,8 +193,7 @@ def _change(
     state: JobState | None,
     config: Config,
     as_json: bool,
-    done: str,
-    action: Callable[["Job"], None],
+    action: Action,
     ask_first: Callable[["Job"], None] | None = None,
 ) -> None:
     """One job's refusal stops no other, but makes the exit status 1."""
@@ -212,15 +213,15 @@ def _change(
                 job = actions.find(session, job_id)
                 if state and job.state != state:
                     raise ContournodeError(f"Job {job_id} is {job.state}, so it is left alone.")
-                if not job_ids and done != "cancelled":
-                    _check_fit_for_bulk(session, job)
-                action(job)
-                audit.record(session, audit.Who.at_the_terminal(), done, job)
+                if not job_ids and action != Action.CANCEL:
+                    _check_fit_for_bulk(job)
+                actions.perform(job, action, config)
+                audit.record(session, audit.Who.at_the_terminal(), actions.IN_THE_AUDIT_TRAIL[action], job)
                 changed.append(reports.summarise(job, data))
         except ContournodeError as error:
             print(plain(error), file=sys.stderr)
     if not as_json:
-        later = "" if done == "cancelled" or data.running_node() else ", and will go on when the node is started"
+        later = "" if action == Action.CANCEL or data.running_node() else ", and will go on when the node is started"
         for each in changed:
             print(f"Job {each['id']} is {each['state']}{later}.")
         if not chosen:
@@ -233,10 +234,8 @@ def _change(
         raise typer.Exit(1)
 
 
-def _check_fit_for_bulk(session: "Session", job: "Job") -> None:
-    from contournode.storage import actions
-
-    if actions.has_come_under_another_patient(session, job):
+def _check_fit_for_bulk(job: "Job") -> None:
+    if job.reason.cause == Cause.MIXED_PATIENTS:
         raise ContournodeError(f"Job {job.id} may be under the wrong patient; check it, and name it by its ID.")
     # A retry overrules the rule's choice among the phases, so each 4DCT would give ten more sets.
     if "%" in (job.phase or "") and job.state in (JobState.SKIPPED, JobState.CANCELLED) and not job.results:
@@ -297,6 +296,7 @@ def _print_details(job: dict[str, Any]) -> None:
         ("Job", job["id"]),
         ("State", _state(job)),
         ("Reason", job["reason"]),
+        ("Possible", ", ".join(job["actions"]).replace("_", " ")),
         *(("Note", note) for note in job["notes"]),
         *(("Flag", f"{flag['structure'] or 'The scan'}: {flag['message']}") for flag in job["flags"]),
         ("Patient", f"{job['patient_id']} {job['patient_name'] or ''}".strip()),

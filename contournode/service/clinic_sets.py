@@ -3,6 +3,7 @@
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
+from contournode.storage.reasons import Cause
 from contournode.storage.states import ReturnState
 from contournode.storage.tables import Job, ReturnedSet
 
@@ -14,7 +15,7 @@ def clinic_set_of(session: Session, job: Job) -> ReturnedSet | None:
     return next((each for each in found if each.file_kept and each.clinic_digest in latest), None)
 
 
-def waiting_for_set(session: Session, job: Job) -> str:
+def waiting_for_set(session: Session, job: Job) -> Cause:
     """A set that was drawn on a phase or a MIP is not taken, and would otherwise seem not to have come."""
     nearby = select(ReturnedSet.id).filter_by(
         patient_id=job.patient_id, frame_of_reference_uid=job.frame_of_reference_uid
@@ -22,8 +23,7 @@ def waiting_for_set(session: Session, job: Job) -> str:
     elsewhere = nearby.where(
         ReturnedSet.clinic_digest.is_not(None), ReturnedSet.series_uid.not_in((job.series_uid, ""))
     )
-    aside = ", since the one that came is drawn on another series" if session.scalar(elsewhere.limit(1)) else ""
-    return f"Waiting for the clinic's structure set{aside}; run `contournode jobs retry {job.id}` to go on without it."
+    return Cause.CLINIC_SET_ON_OTHER_SERIES if session.scalar(elsewhere.limit(1)) else Cause.AWAITS_CLINIC_SET
 
 
 def has_unexamined_set(session: Session, job: Job) -> bool:

@@ -96,5 +96,5 @@ def _wait_for_result(node: Node) -> JobResult:
             if job.state == JobState.DONE and job.result:
                 return job.result
             if job.state in (JobState.FAILED, JobState.SKIPPED):
-                raise ContournodeError(job.reason)
+                raise ContournodeError(job.reason_in_words())
         time.sleep(0.1)

@@ -5,8 +5,9 @@ from sqlalchemy.orm import Session
 
 from contournode.config.rules import Handling
 from contournode.formats.dicom.phases import AVERAGE, percent_of
-from contournode.storage.states import JobState
-from contournode.storage.tables import Job
+from contournode.storage.reasons import Cause, Reason
+from contournode.storage.states import UNFINISHED, JobState
+from contournode.storage.tables import Job, JobEvent
 
 
 def scan_of(job: Job) -> tuple[str, ...]:
@@ -31,8 +32,7 @@ def has_unjudged_series(session: Session, job: Job) -> bool:
 
 def is_still_needed(session: Session, job: Job) -> bool:
     """Whether a phase may yet go into an envelope."""
-    unfinished = (JobState.RECEIVING, JobState.QUEUED, JobState.CONTOURING)
-    return bool(job.phase) and any(each.state in unfinished for each in series_of_4dct(session, job))
+    return bool(job.phase) and any(each.state in UNFINISHED for each in series_of_4dct(session, job))
 
 
 def gets_envelopes(job: Job, handling: Handling) -> bool:
@@ -46,22 +46,38 @@ def may_be_outranked(job: Job, handling: Handling) -> bool:
     return bool(job.phase and handling.phase) and job.phase != handling.phase[0] and not is_chosen
 
 
-def why_outranked(session: Session, job: Job, handling: Handling) -> str | None:
-    """Of a 4DCT, a rule takes the first series that it lists and that has come, or else the nearest phase."""
+def why_outranked(session: Session, job: Job, handling: Handling) -> Reason | None:
     if not may_be_outranked(job, handling) or has_unjudged_series(session, job):
         return None
+    rivals = [each for each in _rivals(session, job) if each.state not in (JobState.FAILED, JobState.SKIPPED)]
+    best = min([job, *rivals], key=lambda each: _rank(each, handling))
+    return None if best is job else Reason(Cause.OUTRANKED, job=best.id, phase=best.phase)
 
-    def rank(series: Job) -> tuple[float, ...]:
-        phase, wanted = series.phase or "", [percent_of(each) for each in handling.phase if each != AVERAGE]
-        if phase in handling.phase or phase == AVERAGE:
-            return ((*handling.phase, AVERAGE).index(phase),)
-        apart = abs(percent_of(phase) - (wanted or [50])[0])
-        return len(handling.phase) + 1, min(apart, 100 - apart), percent_of(phase), "In" in phase
 
-    rivals = [each for each in series_of_4dct(session, job) if each.rule == job.rule]
-    best = min((each for each in rivals if each.state not in (JobState.FAILED, JobState.SKIPPED)), key=rank)
-    return (
-        f"The rule takes one series of this 4DCT, and prefers job {best.id} ({best.phase})."
-        if rank(best) < rank(job)
-        else None
+def stand_ins(session: Session, job: Job, handling: Handling) -> list[Job]:
+    """The series that were contoured because this one had not come, the best first.
+
+    One that a person chose, or whose set a person has approved, stands in for nothing.
+    """
+    if not (job.phase and handling.phase):
+        return []
+    worse = [each for each in _rivals(session, job) if _rank(each, handling) > _rank(job, handling)]
+    retried = select(JobEvent.job_id).where(
+        JobEvent.job_id.in_([each.id for each in worse]), JobEvent.state == JobState.SKIPPED
     )
+    chosen = set(session.scalars(retried))
+    found = [each for each in worse if each.results and each.id not in chosen and not each.has_approved_set]
+    return sorted((each for each in found if each.superseded_by is None), key=lambda each: _rank(each, handling))
+
+
+def _rivals(session: Session, job: Job) -> list[Job]:
+    return [each for each in series_of_4dct(session, job) if each.rule == job.rule]
+
+
+def _rank(job: Job, handling: Handling) -> tuple[float, ...]:
+    """Of a 4DCT, a rule takes the first series that it lists and that has come, or else the nearest phase."""
+    phase, wanted = job.phase or "", [percent_of(each) for each in handling.phase if each != AVERAGE]
+    if phase in handling.phase or phase == AVERAGE:
+        return ((*handling.phase, AVERAGE).index(phase),)
+    apart = abs(percent_of(phase) - (wanted or [50])[0])
+    return len(handling.phase) + 1, min(apart, 100 - apart), percent_of(phase), "In" in phase

@@ -1,6 +1,5 @@
 """What goes into a job beside its own images: the other phases of its 4DCT, and the clinic's structure set."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +9,12 @@ from contournode.config import Config
 from contournode.config.rules import Handling
 from contournode.service.clinic_sets import clinic_set_of
 from contournode.service.four_d import gets_envelopes, phases_of
+from contournode.storage import lifecycle
 from contournode.storage.data_folder import DataFolder
+from contournode.storage.reasons import Cause
 from contournode.storage.spool import SeriesFolder, digest_of
 from contournode.storage.states import JobState
 from contournode.storage.tables import Job
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -52,12 +51,11 @@ def have_changed(session: Session, data: DataFolder, job: Job, handling: Handlin
     return not {*JobInputs.of(session, data, job, handling).digests} <= {*job.companions, digest_of([])}
 
 
-def reconsider(session: Session, data: DataFolder, config: Config, job: Job, why: str) -> None:
+def reconsider(session: Session, data: DataFolder, config: Config, job: Job, why: Cause) -> None:
     """Start a job over for an input that came late, unless a person has approved its result."""
     rule = next((rule for rule in config.rules if rule.name == job.rule), None)
     has_begun = job.state in (JobState.CONTOURING, JobState.SENDING, JobState.DONE) or (
-        job.state == JobState.FAILED and job.starts > 0
+        job.state == JobState.FAILED and job.starts > 0 and job.superseded_by is None
     )
     if rule and has_begun and job.images_kept and not job.has_approved_set and have_changed(session, data, job, rule):
-        job.start_over(JobState.RECEIVING, why)
-        log.info("Job %d starts over. %s", job.id, why)
+        lifecycle.apply(job, lifecycle.Event.REOPENED, why)

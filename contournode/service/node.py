@@ -15,7 +15,7 @@ from sqlalchemy import func, select
 from contournode.config import Config
 from contournode.errors import ContournodeError
 from contournode.service.deliver.destinations import destinations_of
-from contournode.service.deliver.sender import Sender, fail_stranded_deliveries
+from contournode.service.deliver.sender import Sender, resume_deliveries
 from contournode.service.deliver.webhook import Webhook
 from contournode.service.doses.keeping import delete_expired_doses
 from contournode.service.doses.measuring import Doses
@@ -29,7 +29,7 @@ from contournode.service.receive.listener import Listener
 from contournode.service.receive.watcher import Watcher
 from contournode.service.retention import delete_expired_images, delete_expired_returns
 from contournode.service.review.corrections import Corrections
-from contournode.service.routing import Router, model_choices
+from contournode.service.routing import model_choices
 from contournode.service.web.app import create_app
 from contournode.service.web.node_view import Health, NodeView
 from contournode.service.web.server import WebServer
@@ -65,7 +65,7 @@ class Node:
             stack.enter_context(data.claimed())
             self.job_log = JobLog.upgraded(data.database)
             stack.callback(self.job_log.close)
-            fail_stranded_deliveries(self.job_log, config.destination_names)
+            resume_deliveries(self.job_log, config.destination_names)
             make_missing_folders(config, data)
             intake = Intake(data, self.job_log)
             stack.callback(intake.comparer.close)
@@ -101,7 +101,9 @@ class Node:
 
     def health(self) -> Health:
         report = self.report
-        worker = "restarting" if report.worker == "ready" and not self._dispatcher.has_worker else report.worker
+        worker = report.worker
+        if worker == "ready" and not self._dispatcher.has_worker:
+            worker = "starting" if self._dispatcher.has_stopped_worker else "restarting"
         is_listening = self._listener.thread.is_alive()
         checks = {
             "the worker cannot load the models": worker == "failing",
@@ -128,13 +130,11 @@ class Node:
             for sender in senders:
                 sender.wake()
 
-        router = Router(config)
         self._dispatcher = Dispatcher(
             config,
             data,
             job_log,
             intake,
-            router,
             self._models,
             stopping=stopping,
             on_worker=self._note,
@@ -142,9 +142,7 @@ class Node:
         )
         contouring = Loop("contour", self._dispatcher.step, 0.5, stopping)
         quiet_seconds = config.listener.quiet_seconds
-        completion = Completion(
-            config, data, job_log, intake, router, quiet_seconds=quiet_seconds, on_queued=contouring.wake
-        )
+        completion = Completion(config, data, job_log, intake, quiet_seconds=quiet_seconds, on_queued=contouring.wake)
         retention = partial(delete_expired_images, data, job_log, intake, config.storage.keep_images_days)
         old_returns = partial(delete_expired_returns, data, job_log, config.storage.keep_images_days)
         self._corrections = Corrections(config, data, job_log, stopping)

@@ -1,45 +1,23 @@
 """Applying the config's rules to a job."""
 
-import threading
 from functools import cache
 from itertools import chain
-from pathlib import Path
 
 from pydicom import Dataset
 
 from contournode.config import Config, ContouringConfig, Origin, Route
 from contournode.formats.dicom.files import read_header, refusing_damage
+from contournode.storage.reasons import Cause, Reason
 from contournode.storage.spool import SeriesFolder
 from contournode.storage.tables import Job
 
-_REMEMBERED_ROUTES = 1000
 
+def route_of(config: Config, job: Job, folder: SeriesFolder) -> Route:
+    """Raises UnsafeScanError when a rule needs an attribute that cannot be read."""
 
-class Router:
-    """Evaluates the rules once for each revision of a job, so that a retry or a restart follows the present ones."""
-
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self._routes: dict[int, tuple[object, Route]] = {}  # by job, the latest last
-        self._turn = threading.Lock()
-
-    def route(self, job: Job, folder: SeriesFolder) -> Route:
-        """Raises UnsafeScanError when a rule needs an attribute that cannot be read."""
-        files = folder.files()[:1]
-        facts = job.revision, job.source_ae_title, job.called_ae_title, files
-        with self._turn:
-            known = self._routes.pop(job.id, None)
-            route = known[1] if known and known[0] == facts else _evaluate(self._config, job, files)
-            self._routes[job.id] = facts, route
-            if len(self._routes) > _REMEMBERED_ROUTES:
-                del self._routes[next(iter(self._routes))]
-            return route
-
-
-def _evaluate(config: Config, job: Job, files: list[Path]) -> Route:
     @cache
     def header() -> Dataset:
-        return next(map(read_header, files), Dataset())
+        return next(map(read_header, folder.files()), Dataset())
 
     def values_of(keyword: str) -> list[str]:
         with refusing_damage("An image"):
@@ -65,11 +43,11 @@ def note_route(job: Job, route: Route, config: Config) -> None:
     job.chosen_destinations = list(route.destinations) if is_chosen else []
 
 
-def why_skipped(job: Job, route: Route) -> str | None:
+def why_skipped(job: Job, route: Route) -> Reason | None:
     if route.skip:
-        return f"The rule {route.rule!r} skips this series."
+        return Reason(Cause.RULE_SKIPS, rule=route.rule)
     if job.is_projection and not route.handling.projections:
-        return "The series is a projection such as a MIP, on which organs are not their true size; no rule asks for it."
+        return Reason(Cause.PROJECTION)
     return None
 
 

@@ -1,15 +1,37 @@
-"""What an operator can do to a job. Each runs inside one write transaction, so it is safe beside a running node."""
+"""What an operator can do to a job, and whether it can work. The page and the commands both ask here.
 
+An action runs inside one write transaction, so it is safe beside a running node.
+"""
+
+import hashlib
 from collections.abc import Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, object_session
 
+from contournode import __version__
+from contournode.config import Config
 from contournode.errors import ContournodeError
+from contournode.storage import lifecycle
 from contournode.storage.data_folder import DataFolder
+from contournode.storage.lifecycle import Event
+from contournode.storage.reasons import COMMANDS, ActionWords, Cause
 from contournode.storage.spool import SeriesFolder
-from contournode.storage.states import DeliveryState, JobState
-from contournode.storage.tables import Job, JobEvent
+from contournode.storage.states import Action, JobState
+from contournode.storage.tables import Job
+
+ANY_SETTINGS = "any"  # under which a series without an axial CT image is refused
+IN_THE_AUDIT_TRAIL = {
+    Action.RETRY: "retried",
+    Action.RETRY_WITH_GAPS: "retried with gaps allowed",
+    Action.CONFIRM_PATIENT: "confirmed as the right patient's",
+    Action.RESEND: "resent",
+    Action.CANCEL: "cancelled",
+}
+
+
+class ActionRefusedError(ContournodeError):
+    pass
 
 
 def find(session: Session, job_id: int) -> Job:
@@ -23,65 +45,99 @@ def ids_in(session: Session, state: JobState | None) -> Sequence[int]:
     return session.scalars(select(Job.id).where(Job.state == state).order_by(Job.id)).all()
 
 
-def has_come_under_another_patient(session: Session, job: Job) -> bool:
-    return session.scalar(select(Job.id).where(Job.series_uid == job.series_uid, Job.id > job.id).limit(1)) is not None
+def settings_digest(config: Config) -> str:
+    """Stands for all that decides whether a scan is contoured, beside its images."""
+    settings = config.model_dump_json(include={"rules", "contouring", "templates"})
+    return hashlib.sha256(f"{__version__} {settings}".encode()).hexdigest()[:16]
 
 
-def retry(job: Job, data: DataFolder, *, allow_gaps: bool) -> None:
-    """Contour the job's images again."""
-    if job.state in (JobState.QUEUED, JobState.CONTOURING, JobState.SENDING):
-        raise ContournodeError(f"Job {job.id} is still {job.state}; let it finish, or cancel it first.")
-    folder = SeriesFolder(data, job)
-    if not folder.files():
-        cause = "are not in the data folder" if job.images_kept else "were deleted after the retention time"
-        raise ContournodeError(f"The images of job {job.id} {cause}; send them again.")
-    if not allow_gaps and (job.interruption or folder.what_is_missing()):
-        raise ContournodeError(
-            f"Job {job.id} may hold only part of its series; send it again, or add --allow-gaps to contour that part."
-        )
-    job.start_over(JobState.QUEUED, "Retried with gaps allowed." if allow_gaps else "Retried.", allow_gaps=allow_gaps)
+def possible(job: Job, config: Config) -> list[Action]:
+    found = [action for action in Action if _why_not(job, action, config) is None]
+    return [action for action in found if action != Action.RETRY_WITH_GAPS or Action.RETRY not in found]
 
 
-def resend(job: Job, destinations: Sequence[str]) -> None:
-    """Send the job's result to the destinations that lack it or, when none does, to all of them again.
-
-    Of the configured destinations, only those that the job's rule chose are used.
-    """
-    if job.result is None:
-        raise ContournodeError(
-            f"Job {job.id} has no result for its present images; `contournode jobs retry` makes one."
-        )
-    destinations = [name for name in destinations if name in (job.chosen_destinations or destinations)]
-    if not destinations:
-        raise ContournodeError(
-            f"The destinations of job {job.id} have left the config; `contournode jobs retry` applies the rules again."
-        )
-    delivered = {delivery.destination for delivery in job.result.deliveries_in(DeliveryState.DELIVERED)}
-    for delivery in job.result.deliveries:
-        if delivery.state != DeliveryState.DELIVERED:
-            delivery.state = DeliveryState.WITHDRAWN  # stays so only if the destination has left the config
-    job.result.send_to([name for name in destinations if name not in delivered] or destinations)
-    job.move_to(JobState.SENDING, "Resent.")
-
-
-def cancel(job: Job) -> None:
-    """Stop a job or, if it was done and then retried, stop the retry."""
-    if job.state in (JobState.DONE, JobState.SKIPPED):
-        raise ContournodeError(f"Job {job.id} is already {job.state}, so there is nothing to cancel.")
-    if job.state == JobState.CANCELLED:
+def perform(job: Job, action: Action, config: Config, words: ActionWords = COMMANDS) -> None:
+    """Raises ActionRefusedError, with a remedy in those words."""
+    if action == Action.CANCEL and job.state == JobState.CANCELLED:
         return
-    job.withdraw_deliveries()
-    earlier = job.result_to_replace
-    if earlier and earlier is not job.result and earlier.was_delivered and _has_only_been_retried_since_done(job):
-        earlier.revision = job.revision = job.revision + 1
-        job.move_to(JobState.DONE, "The retry was cancelled, so the result that was delivered before it stands.")
-    else:
-        # So that a series which is then sent afresh is not held to them.
-        job.instances, job.refused = sorted(set(job.instances).union(*job.refused.values())), {}
-        job.move_to(JobState.CANCELLED, "Cancelled by an operator.")
+    if why_not := _why_not(job, action, config):
+        remedies = {str(each): text.format(id=job.id) for each, text in words.items()}
+        raise ActionRefusedError(why_not.format(id=job.id, state=job.state, other=job.superseded_by, **remedies))
+    match action:
+        case Action.RETRY:
+            lifecycle.apply(job, Event.RETRIED, Cause.RETRIED)
+        case Action.RETRY_WITH_GAPS:
+            lifecycle.apply(job, Event.RETRIED, Cause.RETRIED_WITH_GAPS)
+            job.allow_gaps = True
+        case Action.CONFIRM_PATIENT:
+            _confirm_patient(job)
+            job.allow_gaps = _may_have_gaps(job, config)
+        case Action.RESEND:
+            lifecycle.send(job, _to_resend_to(job, config), Event.RESENT, Cause.RESENT)
+        case Action.CANCEL:
+            lifecycle.cancel(job)
+            if job.state == JobState.CANCELLED:  # so that a series which is then sent afresh is not held to them
+                job.instances, job.refused = sorted(set(job.instances).union(*job.refused.values())), {}
 
 
-def _has_only_been_retried_since_done(job: Job) -> bool:
+def _why_not(job: Job, action: Action, config: Config) -> str | None:
+    if action == Action.CANCEL:
+        can_cancel = lifecycle.can_happen(Event.CANCELLED, job)
+        return None if can_cancel else "Job {id} is already {state}, so there is nothing to cancel."
+    if action == Action.CONFIRM_PATIENT:
+        if job.superseded_by is None:
+            return "The patient of job {id} is not in doubt; {retry} to contour it again."
+    elif job.superseded_by is not None:
+        return (
+            "Job {id} may be under the wrong patient, since its scan came again under another as job {other}; "
+            "dismiss it or, if its patient is the right one, {confirm_patient}."
+        )
+    return _why_not_resend(job, config) if action == Action.RESEND else _why_not_retry(job, action, config)
+
+
+def _why_not_resend(job: Job, config: Config) -> str | None:
+    if job.result is None or not lifecycle.can_happen(Event.RESENT, job):
+        return "Job {id} has no result for its present images, so there is nothing to send."
+    if not (DataFolder(config.data_dir).rtstructs / job.result.file_name).exists():
+        return "The data folder has lost the result of job {id}; {retry} to make another."
+    if not _to_resend_to(job, config):
+        return "The destinations of job {id} have left the config; {retry} to apply the rules again."
+    return None
+
+
+def _why_not_retry(job: Job, action: Action, config: Config) -> str | None:
+    # Until its series has been judged, nothing is known of its gaps or of its patient.
+    is_unjudged = job.state == JobState.RECEIVING and not job.reason.is_shortfall
+    if is_unjudged or not lifecycle.can_happen(Event.RETRIED, job):
+        return "Job {id} is still {state}; let it finish, or cancel it first."
+    if not SeriesFolder(DataFolder(config.data_dir), job).files():
+        cause = "are not in the data folder" if job.images_kept else "were deleted after the retention time"
+        return f"The images of job {{id}} {cause}; send them again."
+    if job.refused_under == ANY_SETTINGS:
+        return "Job {id} holds no axial CT image, so there is nothing to contour."
+    if job.refused_under == settings_digest(config):
+        return "Job {id} would end the same way; send a corrected scan, or first change the rules or the models."
+    if action == Action.RETRY and _may_have_gaps(job, config):
+        return "Job {id} may hold only part of its series; send it again, or {retry_with_gaps} to contour that part."
+    return None
+
+
+def _may_have_gaps(job: Job, config: Config) -> bool:
+    return bool(job.has_gaps or job.interruption or SeriesFolder(DataFolder(config.data_dir), job).what_is_missing())
+
+
+def _to_resend_to(job: Job, config: Config) -> list[str]:
+    """Of the destinations that the job's rule chose, those that lack the result or, when none does, all."""
+    assert job.result
+    chosen = [name for name in config.destination_names if name in (job.chosen_destinations or [name])]
+    have_it = {each.destination for each in job.result.deliveries if each.delivered_at and not each.is_owed}
+    return [name for name in chosen if name not in have_it] or chosen
+
+
+def _confirm_patient(job: Job) -> None:
+    """The doubt passes to the other job, so that one scan is never done under two patients."""
     session = object_session(job)
-    turns = job.events.select().where(JobEvent.state.in_((JobState.DONE, JobState.RECEIVING)))
-    return session is not None and [event.state for event in session.scalars(turns)][-1:] == [JobState.DONE]
+    assert session
+    lifecycle.supersede(session.get_one(Job, job.superseded_by), job.id)
+    job.superseded_by = None
+    lifecycle.apply(job, Event.RETRIED, Cause.PATIENT_CONFIRMED)

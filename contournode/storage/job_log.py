@@ -14,8 +14,9 @@ from sqlalchemy.orm import Session
 
 from contournode.errors import ContournodeError
 from contournode.storage.search import folded, spellings
+from contournode.storage.tallies import recount
 
-SCHEMA_REVISION = "0005"  # the newest migration, named here so that reading the log need not import Alembic
+SCHEMA_REVISION = "0006"  # the newest migration, named here so that reading the log need not import Alembic
 
 
 class JobLogError(ContournodeError):
@@ -44,6 +45,7 @@ class JobLog:
         with log._transaction("PRAGMA foreign_keys = OFF", "BEGIN IMMEDIATE") as session:
             if _revision(session) != SCHEMA_REVISION:
                 _migrate(session.connection(), path)
+                recount(session.connection())
             session.commit()
         log._engine.dispose()  # so that every later connection enforces them
         return log

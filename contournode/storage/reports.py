@@ -7,31 +7,40 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, selectinload
 
 from contournode.config import Config
+from contournode.storage import activity
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.doses import describe_dose
+from contournode.storage.reasons import COMMANDS, ActionWords
 from contournode.storage.scores import standing
 from contournode.storage.search import Search
-from contournode.storage.states import SCORES, DeliveryState, JobState, local_time
+from contournode.storage.states import SCORES, JobState, local_time
 from contournode.storage.tables import Delivery, Edit, Job, JobResult, ReturnedSet, ReviewerScore
 
 Report = dict[str, Any]
 
 
 def list_jobs(
-    session: Session, data: DataFolder, search: Search, *, limit: int | None, offset: int = 0
+    session: Session,
+    data: DataFolder,
+    search: Search,
+    *,
+    limit: int | None,
+    offset: int = 0,
+    words: ActionWords = COMMANDS,
 ) -> list[Report]:
     """The latest jobs but for `offset`, oldest first."""
     query = select(Job).where(*search.conditions).order_by(Job.id.desc()).limit(limit).offset(offset)
     jobs = session.scalars(query.options(selectinload(Job.results).selectinload(JobResult.deliveries))).all()
-    return [summarise(job, data) for job in reversed(jobs)]
+    return [summarise(job, data, words) for job in reversed(jobs)]
 
 
-def summarise(job: Job, data: DataFolder) -> Report:
+def summarise(job: Job, data: DataFolder, words: ActionWords = COMMANDS) -> Report:
     result = job.result
     return {
         "id": job.id,
         "state": job.state,
-        "reason": job.reason,
+        "cause": job.reason.cause,
+        "reason": job.reason_in_words(words),
         "partial": bool(result and result.is_partial),
         "notes": result.notes if result else [],
         "flags": result.flags if result else [],
@@ -57,13 +66,13 @@ def summarise(job: Job, data: DataFolder) -> Report:
     }
 
 
-def describe(session: Session, job: Job, data: DataFolder) -> Report:
+def describe(session: Session, job: Job, data: DataFolder, words: ActionWords = COMMANDS) -> Report:
     events = session.scalars(job.events.select()).all()
     seconds = [round(later.at - event.at, 3) for event, later in pairwise(events)]
     returns = sorted((each for result in job.results for each in result.returns), key=lambda each: each.id)
     correction = job.result and job.result.correction
     return {
-        **summarise(job, data),
+        **summarise(job, data, words),
         "roi_names": job.result.roi_names if job.result else {},
         "edits": [_edit(edit) for edit in correction.edits] if correction else [],
         "returned": [_returned(each) for each in returns],
@@ -75,7 +84,13 @@ def describe(session: Session, job: Job, data: DataFolder) -> Report:
         "stage_seconds": job.result.stage_seconds if job.result else {},
         "earlier_rtstruct_uids": [result.rtstruct_uid for result in job.results if result is not job.result],
         "timeline": [
-            {"at": local_time(event.at), "state": event.state, "seconds": lasted, "reason": event.reason}
+            {
+                "at": local_time(event.at),
+                "state": event.state,
+                "seconds": lasted,
+                "cause": event.reason.cause,
+                "reason": event.reason.in_words(job.id, event.state, words),
+            }
             for event, lasted in zip(events, [*seconds, None], strict=True)
         ],
     }
@@ -90,38 +105,40 @@ def list_returned(session: Session, *, limit: int | None) -> list[Report]:
 
 def count_in_every_state(session: Session | None, search: Search | None = None) -> dict[str, int]:
     """With no session, as it is before any node has run."""
-    counts = select(Job.state, func.count()).where(*search.conditions if search else ()).group_by(Job.state)
-    found = {str(state): count for state, count in session.execute(counts)} if session else {}
-    return dict.fromkeys(map(str, JobState), 0) | found
+    if session is None or search is None or not search.conditions:
+        return activity.jobs_by_state(session)
+    counts = select(Job.state, func.count()).where(*search.conditions).group_by(Job.state)
+    return activity.jobs_by_state(None) | {str(state): count for state, count in session.execute(counts)}
 
 
 def destinations(session: Session | None, config: Config) -> list[Report]:
     """Each destination's address and backlog. With no session, as they are before any node has run."""
     addresses = {each.name: each.address for each in config.destinations}
-    unused: Report = {"waiting": 0, "failed": 0, "never_arrived": [], "last_delivered_at": None, "error": None}
     return [
         {
             "name": name,
             "address": addresses.get(name, str(DataFolder(config.data_dir).results)),
-            **(_backlog(session, name) if session else unused),
+            **_backlog(session, name),
         }
         for name in config.destination_names
     ]
 
 
-def _backlog(session: Session, name: str) -> Report:
-    its_own = Delivery.destination == name
-    waiting = its_own & (Delivery.state == DeliveryState.PENDING)
-    failed = its_own & (Delivery.state == DeliveryState.FAILED)
-    latest_error = select(Delivery.error).where(waiting, Delivery.error != "").order_by(Delivery.due_at.desc())
-    jobs = select(Job.id).join(JobResult).join(Delivery).where(JobResult.revision == Job.revision).order_by(Job.id)
-    dismissed = jobs.where(its_own, Delivery.delivered_at.is_(None), Job.state == JobState.CANCELLED)
+def _backlog(session: Session | None, name: str) -> Report:
+    backlog = activity.backlog(session, name) if session else activity.Backlog()
+    dismissed = (
+        select(Job.id)
+        .join(JobResult)
+        .join(Delivery)
+        .where(Delivery.destination == name, Delivery.delivered_at.is_(None))
+        .where(JobResult.revision == Job.revision, Job.state == JobState.CANCELLED, Job.superseded_by.is_(None))
+    )
     return {
-        "waiting": session.scalar(select(func.count()).where(waiting)),
-        "failed": len(session.scalars(jobs.where(failed, Job.state != JobState.CANCELLED)).all()),
-        "never_arrived": list(session.scalars(dismissed)),
-        "last_delivered_at": local_time(session.scalar(select(func.max(Delivery.delivered_at)).where(its_own))),
-        "error": session.scalar(latest_error.limit(1)),
+        "waiting": backlog.waiting,
+        "failed": backlog.failed,
+        "never_arrived": sorted(session.scalars(dismissed)) if session else [],
+        "last_delivered_at": local_time(backlog.last_delivered_at),
+        "error": backlog.error,
     }
 
 

@@ -9,7 +9,8 @@ from typing import Self
 
 from contournode import durable
 from contournode.storage.data_folder import DataFolder
-from contournode.storage.states import JobState
+from contournode.storage.reasons import Cause, Reason
+from contournode.storage.states import OPEN, JobState
 from contournode.storage.tables import Job
 
 
@@ -60,25 +61,22 @@ class SeriesFolder:
         """The CT images or, in a series without any, whatever came instead."""
         return self.images() or [self.path / name for name in sorted(self.names())]
 
-    def what_is_missing(self) -> str | None:
+    def what_is_missing(self) -> Reason | None:
         """Why the images are known to be only part of the series, whatever their positions say."""
         job, held = self._job, self.instances()
         # An image that was refused may have been a changed one, so the held copy is not to be joined with new images.
-        is_open = job.state in (JobState.RECEIVING, JobState.FAILED)
+        is_open = job.state in (*OPEN, JobState.FAILED)
         for why, refused in job.refused.items():
             is_new = is_open and digest_of(self.images()) not in (result.images_digest for result in job.results)
             if lacking := len(refused if is_new else set(refused) - held):
-                return f"{why}, and the series still lacks {_images(lacking)}"
+                return Reason(Cause.LACKS_REFUSED, why=why, count=lacking)
         if len(held) < job.deleted_image_count:
-            return (
-                f"The {job.deleted_image_count} earlier images were deleted after the retention time, "
-                f"and only {len(held)} have come since"
-            )
+            return Reason(Cause.LACKS_EXPIRED, earlier=job.deleted_image_count, held=len(held))
         # A job of the first schema has only a count.
         if lost := len(set(job.instances) - held) if job.instances else max(job.image_count - len(held), 0):
-            return f"The node's data folder lacks {_images(lost)} of the {len(held) + lost} that the job log records"
+            return Reason(Cause.LACKS_LOST, count=lost, total=len(held) + lost)
         if outdated := len(set(self.names("ct-")).intersection(job.outdated_images)):
-            return f"The series was sent again with changes, and {_images(outdated)} did not come again with them"
+            return Reason(Cause.LACKS_CHANGED, count=outdated)
         return None
 
     def versions_of(self, fingerprint: Fingerprint) -> list[Fingerprint]:
@@ -101,15 +99,6 @@ class SeriesFolder:
             self.path.rename(doomed)
             durable.sync(self._data.spool)
         return doomed
-
-
-def remedy_for_missing_images(job: Job) -> str:
-    how = " in one transfer" if job.outdated_images else ""
-    return f"send the whole series again{how}, or run `contournode jobs retry {job.id} --allow-gaps`"
-
-
-def _images(count: int) -> str:
-    return f"{count} image{'s' * (count != 1)}"
 
 
 def digest_of(images: list[Path]) -> str:

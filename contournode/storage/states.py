@@ -6,6 +6,8 @@ from enum import StrEnum
 
 class JobState(StrEnum):
     RECEIVING = "receiving"
+    WAITING_FOR_PHASES = "waiting_for_phases"  # of its 4DCT
+    WAITING_FOR_PHYSICIAN = "waiting_for_physician"  # to send the structure set with the targets
     QUEUED = "queued"
     CONTOURING = "contouring"
     SENDING = "sending"
@@ -15,8 +17,23 @@ class JobState(StrEnum):
     CANCELLED = "cancelled"
 
 
+OPEN = (JobState.RECEIVING, JobState.WAITING_FOR_PHASES, JobState.WAITING_FOR_PHYSICIAN)
+UNFINISHED = (*OPEN, JobState.QUEUED, JobState.CONTOURING)  # it has no result yet, and may get one by itself
+
+
+class Action(StrEnum):
+    """Of an operator."""
+
+    RETRY = "retry"
+    RETRY_WITH_GAPS = "retry_with_gaps"
+    CONFIRM_PATIENT = "confirm_patient"
+    RESEND = "resend"
+    CANCEL = "cancel"
+
+
 class DeliveryState(StrEnum):
     PENDING = "pending"
+    IN_FLIGHT = "in_flight"
     DELIVERED = "delivered"
     FAILED = "failed"
     WITHDRAWN = "withdrawn"  # the job was cancelled or started over before this got through

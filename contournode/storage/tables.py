@@ -1,4 +1,4 @@
-"""The job log's rows, and the changes of state that the node and the command line share.
+"""The job log's rows. Only `lifecycle` changes the state of a job or of a delivery.
 
 One patient's series is one job. Each time it is contoured it gains a result, which has a delivery for each destination.
 A structure set that comes back belongs to one result, and has an edit for each structure.
@@ -6,20 +6,32 @@ Times are seconds since the epoch.
 """
 
 import hashlib
+import json
 import time
-from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import JSON, Enum, ForeignKey, Index
+from sqlalchemy import JSON, Dialect, Enum, ForeignKey, Index, String, TypeDecorator
 from sqlalchemy.orm import DeclarativeBase, Mapped, WriteOnlyMapped, mapped_column, relationship
 
 from contournode.anatomy.structures import STRUCTURES
+from contournode.storage.reasons import COMMANDS, ActionWords, Reason
 from contournode.storage.states import Change, DeliveryState, JobState, ReturnState
 
 
-def _text_enum(kind: type[StrEnum]) -> Enum:
-    return Enum(kind, native_enum=False, length=16, values_callable=lambda members: [str(each) for each in members])
+def _text_enum(kind: type[StrEnum], length: int = 16) -> Enum:
+    return Enum(kind, native_enum=False, length=length, values_callable=lambda members: list(map(str, members)))
+
+
+class _ReasonAsJson(TypeDecorator[Reason]):
+    impl, cache_ok = String, True
+
+    def process_bind_param(self, value: Reason | None, dialect: Dialect) -> str:
+        reason = value or Reason()
+        return json.dumps({"cause": reason.cause, **reason.facts})
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Reason:
+        return Reason(**json.loads(value or "{}"))
 
 
 class Base(DeclarativeBase):
@@ -28,11 +40,15 @@ class Base(DeclarativeBase):
 
 class Job(Base):
     __tablename__ = "jobs"
-    __table_args__ = (Index("jobs_by_state", "state", "images_kept", "changed_at"), {"sqlite_autoincrement": True})
+    __table_args__ = (
+        Index("jobs_by_state", "state", "images_kept", "changed_at"),
+        Index("jobs_by_patient", "patient_id", "served_at"),
+        {"sqlite_autoincrement": True},
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    state: Mapped[JobState] = mapped_column(_text_enum(JobState))
-    reason: Mapped[str] = mapped_column(default="")
+    state: Mapped[JobState] = mapped_column(_text_enum(JobState, 32))
+    reason: Mapped[Reason] = mapped_column(_ReasonAsJson, default=Reason())
     created_at: Mapped[float] = mapped_column(default=time.time)
     changed_at: Mapped[float]
 
@@ -68,6 +84,13 @@ class Job(Base):
     allow_gaps: Mapped[bool] = mapped_column(default=False)
     starts: Mapped[int] = mapped_column(default=0)
     crashes: Mapped[int] = mapped_column(default=0)
+    served_at: Mapped[float] = mapped_column(default=0)  # when the worker last finished a task of it
+
+    # What decides which actions can work.
+    has_gaps: Mapped[bool] = mapped_column(default=False)
+    refused_under: Mapped[str | None]  # a digest of the settings under which its images were skipped or refused
+    superseded_by: Mapped[int | None]  # the job that holds its scan under another patient
+    standing_result_id: Mapped[int | None]  # with which it was done before an operator retried or resent it
 
     image_count: Mapped[int] = mapped_column(default=0)
     images_kept: Mapped[bool] = mapped_column(default=True)
@@ -87,9 +110,19 @@ class Job(Base):
         return next((result for result in self.results if result.revision == self.revision), None)
 
     @property
+    def standing_result(self) -> "JobResult | None":
+        """The result to go back to if a retry comes to nothing, unless a newer one is out or on its way."""
+        for result in reversed(self.results):
+            if result.id == self.standing_result_id:
+                return result
+            if any(each.delivered_at or each.state == DeliveryState.IN_FLIGHT for each in result.deliveries):
+                break
+        return None
+
+    @property
     def result_to_replace(self) -> "JobResult | None":
-        """The latest result that a planning system holds, or failing that the latest."""
-        delivered = [result for result in self.results if result.was_delivered]
+        """The latest result that a planning system holds or is being sent, or failing that the latest."""
+        delivered = [each for each in self.results if each.was_delivered or each.deliveries_in(DeliveryState.IN_FLIGHT)]
         return next(reversed(delivered or self.results), None)
 
     @property
@@ -121,36 +154,8 @@ class Job(Base):
     def forget_images(self) -> None:
         self.instances, self.outdated_images, self.broke_off_at, self.interruption = [], [], [], None
 
-    def move_to(self, state: JobState, reason: str = "") -> None:
-        self.state, self.reason, self.changed_at = state, reason, time.time()
-        self.events.add(JobEvent(at=self.changed_at, state=state, reason=reason))
-
-    def start_over(self, state: JobState, reason: str, *, allow_gaps: bool = False) -> None:
-        self.withdraw_deliveries()
-        self.revision += 1
-        self.allow_gaps = allow_gaps
-        self.starts = self.crashes = 0
-        self.move_to(state, reason)
-
-    def withdraw_deliveries(self) -> None:
-        for delivery in self.result.deliveries_in(DeliveryState.PENDING) if self.result else ():
-            delivery.state = DeliveryState.WITHDRAWN
-
-    def follow_deliveries(self) -> None:
-        """Bring a job that is sending, or has failed to, into line with its deliveries."""
-        if self.state not in (JobState.SENDING, JobState.FAILED) or self.result is None:
-            return
-        waiting, failed = (self.result.deliveries_in(state) for state in (DeliveryState.PENDING, DeliveryState.FAILED))
-        problems = ", ".join(f"{each.destination} ({each.error})" for each in waiting + failed if each.error)
-        if waiting:
-            self.reason = f"Not yet delivered to {problems}; the node keeps trying." if problems else ""
-        elif failed:
-            remedy = f"mend that and the node delivers it by itself, or run `contournode jobs resend {self.id}`"
-            self.reason = f"The result was not delivered to {problems}; {remedy}."
-            if self.state != JobState.FAILED:
-                self.move_to(JobState.FAILED, self.reason)
-        else:
-            self.move_to(JobState.DONE)
+    def reason_in_words(self, actions: ActionWords = COMMANDS) -> str:
+        return self.reason.in_words(self.id, self.state, actions)
 
 
 class JobEvent(Base):
@@ -159,8 +164,8 @@ class JobEvent(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
     at: Mapped[float]
-    state: Mapped[JobState] = mapped_column(_text_enum(JobState))
-    reason: Mapped[str]
+    state: Mapped[JobState] = mapped_column(_text_enum(JobState, 32))
+    reason: Mapped[Reason] = mapped_column(_ReasonAsJson)
 
 
 class JobResult(Base):
@@ -202,6 +207,10 @@ class JobResult(Base):
         """Whether a destination has had it, even if it has been resent since."""
         return any(delivery.delivered_at is not None for delivery in self.deliveries)
 
+    @property
+    def is_delivered_everywhere(self) -> bool:
+        return self.deliveries == self.deliveries_in(DeliveryState.DELIVERED)
+
     def structure_of(self, roi_name: str) -> str:
         """The name under which an ROI counts in the trend: the model's, whatever a template called it."""
         firsts = {drawn: written for written, drawn in reversed(self.roi_names.items())}
@@ -212,18 +221,13 @@ class JobResult(Base):
     def deliveries_in(self, state: DeliveryState) -> list["Delivery"]:
         return [delivery for delivery in self.deliveries if delivery.state == state]
 
-    def send_to(self, destinations: Iterable[str]) -> None:
-        known = {delivery.destination: delivery for delivery in self.deliveries}
-        for name in destinations:
-            if name not in known:
-                known[name] = Delivery(destination=name)
-                self.deliveries.append(known[name])
-            known[name].schedule()
-
 
 class Delivery(Base):
     __tablename__ = "deliveries"
-    __table_args__ = (Index("deliveries_by_destination", "destination", "state", "due_at"),)
+    __table_args__ = (
+        Index("deliveries_owed", "destination", "due_at"),
+        Index("deliveries_made", "destination", "delivered_at"),
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
     result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)
@@ -232,15 +236,21 @@ class Delivery(Base):
     attempts: Mapped[int]
     error: Mapped[str]
     ct_forwarded: Mapped[bool]
-    due_at: Mapped[float]
+    due_at: Mapped[float | None]  # of the next attempt, for as long as it is owed
+    is_overdue: Mapped[bool] = mapped_column(default=False)  # it has been failing for so long that a person is told
     failing_since: Mapped[float | None]
     delivered_at: Mapped[float | None]
 
     result: Mapped[JobResult] = relationship(back_populates="deliveries")
 
-    def schedule(self) -> None:
-        self.state, self.due_at = DeliveryState.PENDING, time.time()
-        self.attempts, self.error, self.failing_since, self.ct_forwarded = 0, "", None, False
+    @property
+    def is_owed(self) -> bool:
+        return self.due_at is not None
+
+    @property
+    def may_have_arrived(self) -> bool:
+        """A destination can store a file and then fail to answer."""
+        return self.attempts > 0 or self.delivered_at is not None
 
 
 class ReturnedSet(Base):
@@ -355,3 +365,12 @@ class TakenFile(Base):
 
     folder: Mapped[str] = mapped_column(primary_key=True)
     digest: Mapped[str] = mapped_column(primary_key=True)
+
+
+class Tally(Base):
+    """A running total, or the number of jobs in a state. See `tallies`."""
+
+    __tablename__ = "tallies"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[float]

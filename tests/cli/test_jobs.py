@@ -78,16 +78,17 @@ def test_a_partial_result_shows_beside_its_state(run, tmp_path):
 
 
 def test_actions_take_several_ids_or_a_state_and_a_refusal_stops_no_other(run):
-    assert "no job 9" in run("jobs retry 1 9 3 --config FILE", status=1)
-    assert [job["state"] for job in run("jobs --json --config FILE")] == ["queued", "failed", "queued"]
-    assert [job["id"] for job in run("jobs cancel --state queued --json --config FILE")] == [1, 3]
+    assert "no job 9" in run("jobs retry 1 9 2 --allow-gaps --config FILE", status=1)
+    assert [job["state"] for job in run("jobs --json --config FILE")] == ["queued", "queued", "skipped"]
+    assert [job["id"] for job in run("jobs cancel --state queued --json --config FILE")] == [1, 2]
     assert [job["id"] for job in run("jobs --state done resend --json --config FILE")] == [1]
     assert run("jobs cancel --state receiving --config FILE") == "No job is receiving.\n"
 
 
 def test_a_skipped_phase_is_retried_only_by_its_id(run, tmp_path):
     with JobLog.existing(tmp_path / "copy/contournode-data/jobs.sqlite").write() as session:
-        session.get_one(Job, 3).phase = "50%"
+        job = session.get_one(Job, 3)
+        job.phase, job.refused_under = "50%", None
     assert "one phase of a 4DCT" in run("jobs retry --state skipped --config FILE", status=1)
     assert "is queued" in run("jobs retry 3 --config FILE")
 

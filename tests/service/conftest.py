@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import select
 
-from contournode.storage import actions
+from contournode.storage import lifecycle
 from contournode.storage.tables import Job
 from tests.service.rigs import Bench
 
@@ -19,4 +19,4 @@ def bench(shared_bench):
     shared_bench.configure()
     with shared_bench.job_log.write() as session:
         for job in session.scalars(select(Job).where(Job.state.not_in(("done", "skipped", "cancelled")))).all():
-            actions.cancel(job)
+            lifecycle.cancel(job)

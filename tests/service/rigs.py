@@ -19,13 +19,13 @@ from contournode.service.deliver.sender import Sender
 from contournode.service.receive.completion import PATIENCE, Completion
 from contournode.service.receive.intake import Intake
 from contournode.service.receive.listener import Listener
-from contournode.service.routing import Router
 from contournode.service.work.dispatcher import Dispatcher
 from contournode.service.work.worker import Models
 from contournode.storage import actions, reports
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.spool import SeriesFolder
+from contournode.storage.states import Action
 from contournode.storage.tables import Job
 from tests.service import peers
 from tests.service.faulty import FaultyContourer
@@ -59,7 +59,10 @@ class Rig:
     def row(self, images):
         job_log = JobLog.existing(self.data.database)
         with job_log.write() as session:
-            yield session, session.scalar(select(Job).where(Job.series_uid == images[0].SeriesInstanceUID))
+            yield (
+                session,
+                session.scalar(select(Job).where(Job.series_uid == images[0].SeriesInstanceUID).order_by(Job.id)),
+            )
         job_log.close()
 
     def job(self, images):
@@ -76,17 +79,22 @@ class Rig:
         with self.row(images) as (_, job):
             return SeriesFolder(self.data, job).files()
 
-    def retry(self, images, allow_gaps=False):
+    def act(self, images, action):
         with self.row(images) as (_, job):
-            actions.retry(job, self.data, allow_gaps=allow_gaps)
+            actions.perform(job, action, self.config)
+
+    def possible(self, images):
+        with self.row(images) as (_, job):
+            return set(actions.possible(job, self.config))
+
+    def retry(self, images, allow_gaps=False):
+        self.act(images, Action.RETRY_WITH_GAPS if allow_gaps else Action.RETRY)
 
     def resend(self, images):
-        with self.row(images) as (_, job):
-            actions.resend(job, self.config.destination_names)
+        self.act(images, Action.RESEND)
 
     def cancel(self, images):
-        with self.row(images) as (_, job):
-            actions.cancel(job)
+        self.act(images, Action.CANCEL)
 
     def runs(self, images):
         log = self.folder / "runs"
@@ -135,7 +143,7 @@ class Bench(Rig):
         """Lose all that is only in memory, as a kill does. The children, which are slow to start, hold no state."""
         intake, dispatcher = self.intake, self.dispatcher
         self.intake = Intake(self.data, self.job_log, lambda: self.now)
-        parts = (self.config, self.data, self.job_log, self.intake, Router(self.config))
+        parts = (self.config, self.data, self.job_log, self.intake)
         self.completion = Completion(*parts, quiet_seconds=QUIET, on_queued=lambda: None, clock=lambda: self.now)
         self.dispatcher = Dispatcher(
             *parts,

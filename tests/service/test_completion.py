@@ -67,9 +67,7 @@ def test_a_gap_that_never_fills_fails_until_the_operator_allows_it(bench):
     job = bench.job(images)
     assert (job["state"], job["rtstruct_uid"]) == ("failed", None)
     assert "1 at 15.0 mm" in job["reason"] and "--allow-gaps" in job["reason"]
-    bench.retry(images)
-    bench.finish()
-    assert bench.state(images) == "failed"
+    assert bench.possible(images) == {"retry_with_gaps", "cancel"}
     bench.retry(images, allow_gaps=True)
     bench.finish()
     assert bench.state(images) == "done"

@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from contournode.service.work.dispatcher import MAX_STARTS
-from contournode.storage.states import JobState
+from contournode.storage import lifecycle
+from contournode.storage.lifecycle import Event
 from tests.service.peers import series, wait_for
 from tests.service.rigs import QUIET, Bench
 
@@ -74,6 +75,6 @@ def test_a_job_that_keeps_taking_the_node_down_fails(bench):
     bench.send(images)
     with bench.row(images) as (_, job):
         job.starts = MAX_STARTS
-        job.move_to(JobState.CONTOURING)
+        lifecycle.apply(job, Event.COMPLETED)
     bench.finish()
     assert "never finished" in bench.job(images)["reason"]

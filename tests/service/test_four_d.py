@@ -94,7 +94,7 @@ def test_the_average_stands_for_its_4dct_although_it_comes_last(node):
     scan = four_d()
     node.send(flat(*list(scan.values())[:-1]), called="ONE")
     node.settle(LONG - 1)
-    assert states(node, scan) == {0: "skipped", 25: "skipped", 50: "receiving", 75: "skipped"}
+    assert states(node, scan) == {0: "skipped", 25: "skipped", 50: "waiting_for_phases", 75: "skipped"}
     node.send(scan["average"], called="ONE")
     node.settle()
     assert [key for key, state in states(node, scan).items() if state != "skipped"] == ["average"]
@@ -149,7 +149,14 @@ def test_an_envelope_is_the_union_over_the_phases_and_holds_up_no_other_patient(
         pass
     node.settle()
     job = node.job(scan["average"])
-    assert [event["state"] for event in job["timeline"]] == ["receiving", "queued", "contouring", "sending", "done"]
+    assert [event["state"] for event in job["timeline"]] == [
+        "receiving",
+        "waiting_for_phases",
+        "queued",
+        "contouring",
+        "sending",
+        "done",
+    ]
     drawn = rois(node, scan["average"])
     assert (rows_of(drawn["SpinalCord"]), rows_of(drawn["SpinalCord_4D"])) == ((11.5, 13.5), (8.5, 13.5))
     assert not job["partial"] and "phases 0%, 25%, 50%, 75%" in drawn["SpinalCord_4D"].description

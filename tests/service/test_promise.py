@@ -34,6 +34,7 @@ from contournode.errors import ContournodeError
 from contournode.service.receive.transfers import Source, Transfer
 from contournode.storage import actions
 from contournode.storage.spool import SeriesFolder
+from contournode.storage.states import Action
 from contournode.storage.tables import Job
 from tests.ct_files import make_images, make_stack, noise_hu
 from tests.service.peers import as_rle
@@ -174,19 +175,14 @@ class Clinic(RuleBasedStateMachine):
                     self.truths["A"].stopped_at = None
                     break
 
-    @rule(patient=st.sampled_from(PATIENTS), action=st.sampled_from(("retry", "force", "resend", "cancel")))
+    @rule(patient=st.sampled_from(PATIENTS), action=st.sampled_from(Action))
     def operator_acts(self, patient, action):
         if job := self.jobs().get(patient):
             with suppress(ContournodeError), self.bench.job_log.write() as session:
                 row = session.get_one(Job, job["id"])
-                if action == "resend":
-                    actions.resend(row, self.bench.config.destination_names)
-                elif action == "cancel":
-                    actions.cancel(row)
-                    self.truths[patient].was_cancelled = True
-                else:
-                    actions.retry(row, self.bench.data, allow_gaps=action == "force")
-                    self.truths[patient].is_forced |= action == "force"
+                actions.perform(row, action, self.bench.config)
+                self.truths[patient].was_cancelled |= action == Action.CANCEL
+                self.truths[patient].is_forced |= action == Action.RETRY_WITH_GAPS
 
     def held(self, job):
         with self.bench.job_log.read() as session:

@@ -4,10 +4,10 @@ from collections import Counter
 import pytest
 from pydicom import Dataset, dcmread
 
-from contournode.config import Config, Origin, load_config
+from contournode.config import Origin, load_config
 from contournode.errors import ContournodeError
 from contournode.formats.dicom import files
-from contournode.service.routing import Router
+from contournode.service.routing import route_of
 from contournode.storage.spool import SeriesFolder
 from tests.service import peers
 from tests.service.rigs import LONG, QUIET
@@ -94,9 +94,7 @@ def test_a_skipped_series_troubles_no_one_though_incomplete_and_is_contoured_whe
     job = node.job(images)
     assert (job["state"], job["reason"]) == ("skipped", "The rule 'nothing from the archive' skips this series.")
     assert node.state(node.contoured(images, calling="PACS1")) == "skipped"
-    node.retry(images)
-    node.contour()
-    assert node.state(images) == "skipped"
+    assert node.possible(images) == set()
     assert node.state(node.contoured(images)) == "done"
 
 
@@ -118,7 +116,7 @@ def test_a_mip_is_skipped_unless_a_rule_asks_for_projections(node, marks):
     assert job["state"] == "done" and "not their true size" in dcmread(job["rtstruct_file"]).StructureSetDescription
 
 
-def test_a_header_is_parsed_and_the_rules_are_evaluated_once_in_the_node(node, monkeypatch):
+def test_a_header_is_parsed_once_in_the_node(node, monkeypatch):
     calls = Counter()
 
     def count(owner, name):
@@ -126,13 +124,12 @@ def test_a_header_is_parsed_and_the_rules_are_evaluated_once_in_the_node(node, m
         monkeypatch.setattr(owner, name, lambda *a, **k: calls.update([name]) or original(*a, **k))
 
     count(files, "_parse_header")
-    count(Config, "route_for")
     images = peers.series()
     node.send(images)
     node.pass_time(QUIET)
     node.contour()
     assert node.state(images) == "sending"
-    assert calls == {"_parse_header": len(images) + 1, "route_for": 1}  # one more for the rule's attributes
+    assert calls == {"_parse_header": len(images) + 2}  # the rules look at one when it is queued, and when it is begun
     node.deliver()
 
 
@@ -143,7 +140,7 @@ def test_attributes_are_found_in_functional_groups_and_among_several_values(node
     images = peers.series(SeriesDescription="trial", SliceThickness=..., SharedFunctionalGroupsSequence=[group])
     node.send(images)
     with node.row(images) as (_, job):
-        assert Router(node.config).route(job, SeriesFolder(node.data, job)).rule == "thin trial scans"
+        assert route_of(node.config, job, SeriesFolder(node.data, job)).rule == "thin trial scans"
     node.finish()
     values = {"SeriesDescription": ["other", "trial"], "SliceThickness": []}
     assert node.config.route_for(Origin("CTSIM", "", values.__getitem__)).rule is None
@@ -179,7 +176,7 @@ def test_a_resend_never_goes_to_a_destination_that_the_rule_left_out(node):
     images = node.contoured(called="CN_BREAST")
     node.configure('[[destinations]]\nfolder = "research"')
     try:
-        with pytest.raises(ContournodeError, match="applies the rules again"):
+        with pytest.raises(ContournodeError, match="left the config"):
             node.resend(images)
     finally:
         node.configure(RULES)

@@ -12,7 +12,7 @@ from pynetdicom import build_context, evt
 from contournode.config import DestinationConfig
 from contournode.formats.dicom.series import read_scan
 from contournode.service.deliver.destinations import DeliveryError, DicomDestination
-from contournode.service.deliver.sender import fail_stranded_deliveries
+from contournode.service.deliver.sender import resume_deliveries
 from contournode.service.receive.negotiation import LOSSLESS_SYNTAXES
 from tests.ct_files import make_stack, noise_hu, write_series
 from tests.service.peers import PlanningSystem, free_port, series, storescp, wait_for
@@ -219,7 +219,7 @@ def test_dcmtk_gets_each_syntax_uncompressed_with_its_values(tmp_path, syntax):
 def test_a_destination_that_leaves_the_config_fails_visibly(bench):
     images = contoured(bench, destination(free_port(), "old"))
     bench.configure()
-    fail_stranded_deliveries(bench.job_log, bench.config.destination_names)
+    resume_deliveries(bench.job_log, bench.config.destination_names)
     assert "no longer in the config" in bench.job(images)["reason"]
     bench.resend(images)
     bench.deliver()

@@ -7,7 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from contournode.service.deliver.webhook import GIVE_UP_SECONDS, LONGEST_PAUSE_SECONDS, Webhook, body_for
-from contournode.storage.states import JobState
+from contournode.storage import lifecycle
+from contournode.storage.lifecycle import Event
 from tests.service.peers import free_port, series, wait_for
 from tests.service.web.served import Served
 
@@ -56,7 +57,7 @@ def fail(bench, monkeypatch):
         bench.send(images)
         with bench.row(images) as (_, job), monkeypatch.context() as patch:
             patch.setattr("time.time", lambda: bench.now)
-            job.move_to(JobState.FAILED, "It broke.")
+            lifecycle.apply(job, Event.FAILED)
         return job.id
 
     return fail

@@ -5,9 +5,10 @@ from datetime import date, datetime
 import pytest
 
 from contournode.config import Config
-from contournode.storage import actions, reports, scores
+from contournode.storage import lifecycle, reports, scores
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
+from contournode.storage.lifecycle import Event
 from contournode.storage.search import Search
 from contournode.storage.states import DeliveryState, JobState
 from contournode.storage.tables import Job, JobResult, ReviewerScore
@@ -28,24 +29,23 @@ def session(data):
 def new_job(session, **columns):
     blank = dict.fromkeys(("study_uid", "patient_id", "series_description", "source_ae_title", "source_host"), "")
     job = Job(**{"series_uid": "1.2", **blank, **columns})
-    job.move_to(JobState.RECEIVING)
+    lifecycle.apply(job, Event.OPENED)
     session.add(job)
     session.flush()
     return job
 
 
 def contour(session, job, model="a", *, images="x", is_delivered=True):
-    job.start_over(JobState.QUEUED, "")
+    lifecycle.apply(job, Event.RETRIED)
+    lifecycle.apply(job, Event.STARTED)
     facts = {"file_name": "f", "rtstruct_uid": f"1.{job.revision}", "notes": [], "stage_seconds": {}}
     result = JobResult(
         revision=job.revision, images_digest=images, model_version=model, volumes_ml={"Heart": 9}, **facts
     )
-    result.send_to(["results"])
     job.results.append(result)
-    job.move_to(JobState.SENDING)
+    lifecycle.send(job, ["results"], Event.CONTOURED)
     if is_delivered:
-        result.deliveries[0].state, result.deliveries[0].delivered_at = DeliveryState.DELIVERED, 1
-        job.follow_deliveries()
+        lifecycle.attempt_succeeded(result.deliveries[0], 1)
     session.flush()
     return job
 
@@ -94,25 +94,25 @@ def test_a_delivered_result_stands_when_its_retry_is_cancelled(session, is_conto
     if is_contoured:
         contour(session, job, is_delivered=False)
     else:
-        job.start_over(JobState.QUEUED, "Retried.")
-    actions.cancel(job)
+        lifecycle.apply(job, Event.RETRIED)
+    lifecycle.cancel(job)
     assert (job.state, job.result) == ("done", delivered)
     assert not any(each.deliveries_in(DeliveryState.PENDING) for each in job.results)
 
 
 def test_a_result_does_not_stand_for_images_that_came_after_it(session):
     job = contour(session, new_job(session))
-    job.start_over(JobState.RECEIVING, "More images came.")
-    actions.cancel(job)
+    lifecycle.apply(job, Event.REOPENED)
+    lifecycle.cancel(job)
     assert (job.state, job.result) == ("cancelled", None)
 
 
 def test_a_destination_names_the_dismissed_results_that_it_never_got(session):
     contour(session, new_job(session))
     job = contour(session, new_job(session), is_delivered=False)
-    actions.cancel(job)
+    lifecycle.cancel(job)
     assert reports.destinations(session, Config())[0]["never_arrived"] == [job.id]
-    actions.resend(job, ["results"])
+    lifecycle.send(job, ["results"], Event.RESENT)
     assert reports.destinations(session, Config())[0]["never_arrived"] == []
 
 

@@ -11,22 +11,14 @@ from sqlalchemy.orm import Session
 
 from contournode.errors import explain
 from contournode.service.deliver.destinations import DeliveryError, Destination
+from contournode.storage import lifecycle
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.spool import SeriesFolder, digest_of
-from contournode.storage.states import DeliveryState, JobState
-from contournode.storage.tables import Delivery, Job, JobResult
+from contournode.storage.states import DeliveryState
+from contournode.storage.tables import Delivery, JobResult
 
 log = logging.getLogger(__name__)
-
-MAX_PAUSE_SECONDS = 60
-
-# A failed delivery has been reported to a person, and is still tried until they dismiss its job.
-_IS_OWED = (Delivery.state == DeliveryState.PENDING) | (
-    (Delivery.state == DeliveryState.FAILED)
-    & (JobResult.revision == Job.revision)
-    & Job.state.in_((JobState.SENDING, JobState.FAILED))
-)
 
 
 class Sender:
@@ -46,20 +38,14 @@ class Sender:
 
     def step(self) -> bool:
         """Make the attempt that is most overdue, and say whether there was one."""
-        now = self._clock()
-        # No pause is longer than the maximum, so a time beyond it means that the system's clock was set back.
-        is_due = (Delivery.due_at <= now) | (Delivery.due_at > now + 2 * MAX_PAUSE_SECONDS)
-        due = (
-            select(Delivery)
-            .join(JobResult)
-            .join(Job)
-            .where(Delivery.destination == self._destination.name, _IS_OWED, is_due)
-        )
-        with self._job_log.read() as session:
-            delivery = session.scalar(due.order_by(Delivery.due_at).limit(1))
-            if delivery is None:
+        with self._job_log.read() as session:  # most steps find nothing, and need not wait for the write lock
+            if self._most_overdue(session) is None:
                 return False
-            job = delivery.result.job
+        with self._job_log.write() as session:
+            if (delivery := self._most_overdue(session)) is None:
+                return False
+            job, error_before = delivery.result.job, delivery.error
+            lifecycle.begin_attempt(delivery)
         try:
             files = self._files_of(delivery.result)
             if self._destination.forward_ct and not delivery.ct_forwarded and job.images_kept and job.image_count:
@@ -71,11 +57,22 @@ class Sender:
                     return True
             self._destination.send(files)
         except Exception as error:
-            if not self._stopping.is_set():
-                self._record(delivery.id, str(error) if isinstance(error, DeliveryError) else explain(error))
+            problem = str(error) if isinstance(error, DeliveryError) else explain(error)
         else:
-            self._record(delivery.id, None)
+            problem = None
+        with self._job_log.write() as session:
+            self._record(session.get_one(Delivery, delivery.id), problem)
+        if problem is None:
+            log.info("Job %d was delivered to %s.", job.id, delivery.destination)
+        elif problem != error_before:
+            log.warning("Job %d was not delivered to %s (%s).", job.id, delivery.destination, problem)
         return True
+
+    def _most_overdue(self, session: Session) -> Delivery | None:
+        owed = select(Delivery).where(Delivery.destination == self._destination.name, Delivery.due_at.is_not(None))
+        # No pause is longer than the maximum, so a time beyond it means that the system's clock was set back.
+        is_paused = Delivery.due_at.between(self._clock() + 1e-3, self._clock() + 2 * lifecycle.MAX_PAUSE_SECONDS)
+        return session.scalar(owed.where(~is_paused).order_by(Delivery.due_at).limit(1))
 
     def _files_of(self, result: JobResult) -> list[Path]:
         written = {"rtstruct": result.file_name, "seg": result.seg_file_name}
@@ -92,41 +89,25 @@ class Sender:
         with self._job_log.write() as session:
             delivery = session.get_one(Delivery, delivery_id)
             delivery.ct_forwarded = True
-            return _is_owed(session, delivery)
+            if not delivery.is_owed:
+                lifecycle.attempt_ended(delivery)
+            return delivery.is_owed
 
-    def _record(self, delivery_id: int, error: str | None) -> None:
-        now = self._clock()
-        with self._job_log.write() as session:
-            delivery = session.get_one(Delivery, delivery_id)
-            job = delivery.result.job
-            is_owed, before = _is_owed(session, delivery), (delivery.state, delivery.error)
-            delivery.attempts += 1
-            delivery.error = error or ""
-            if error is None:  # even if it was withdrawn meanwhile: the log says what happened
-                delivery.state, delivery.delivered_at = DeliveryState.DELIVERED, now
-            elif is_owed:
-                delivery.failing_since = delivery.failing_since or now
-                delivery.due_at = now + min(2 ** min(delivery.attempts - 1, 10), MAX_PAUSE_SECONDS)
-                if now - delivery.failing_since >= self._destination.give_up_seconds:
-                    delivery.state = DeliveryState.FAILED
-            if is_owed:
-                job.follow_deliveries()
-        if error is None:
-            log.info("Job %d was delivered to %s, and is %s.", job.id, delivery.destination, job.state)
-        elif (delivery.state, error) != before:
-            level = logging.ERROR if delivery.state == DeliveryState.FAILED else logging.WARNING
-            log.log(level, "Job %d was not delivered to %s (%s); will try again.", job.id, delivery.destination, error)
+    def _record(self, delivery: Delivery, problem: str | None) -> None:
+        if problem is None:
+            lifecycle.attempt_succeeded(delivery, self._clock())
+        elif self._stopping.is_set():  # the node cut it short itself
+            lifecycle.attempt_ended(delivery)
+        else:
+            give_up_seconds = self._destination.give_up_seconds
+            lifecycle.attempt_failed(delivery, problem, self._clock(), give_up_seconds=give_up_seconds)
 
 
-def _is_owed(session: Session, delivery: Delivery) -> bool:
-    found = select(Delivery.id).join(JobResult).join(Job).where(Delivery.id == delivery.id, _IS_OWED)
-    return session.scalar(found) is not None
-
-
-def fail_stranded_deliveries(job_log: JobLog, destinations: tuple[str, ...]) -> None:
-    """A delivery whose destination has left the config has no sender, and would wait unseen for ever."""
-    stranded = (Delivery.state == DeliveryState.PENDING) & Delivery.destination.not_in(destinations)
+def resume_deliveries(job_log: JobLog, destinations: tuple[str, ...]) -> None:
+    """At a start nothing is in flight. A delivery whose destination has left the config would wait unseen for ever."""
+    is_stranded = Delivery.due_at.is_not(None) & Delivery.destination.not_in(destinations)
     with job_log.write() as session:
-        for delivery in session.scalars(select(Delivery).where(stranded)).all():
-            delivery.state, delivery.error = DeliveryState.FAILED, "it is no longer in the config file"
-            delivery.result.job.follow_deliveries()
+        for delivery in session.scalars(select(Delivery).filter_by(state=DeliveryState.IN_FLIGHT)).all():
+            lifecycle.attempt_ended(delivery)
+        for delivery in session.scalars(select(Delivery).where(is_stranded)).all():
+            lifecycle.attempt_failed(delivery, "it is no longer in the config file", time.time(), give_up_seconds=0)

@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
 
 from sqlalchemy import func, select
+from sqlalchemy.orm import Session
 
 from contournode import __version__
 from contournode.config import DestinationTls
@@ -51,6 +52,10 @@ def body_for(host: str, message: dict[str, Any]) -> dict[str, Any]:
     return {"chat.googleapis.com": {"text": text}, "discord.com": {"content": text}}.get(host, message)
 
 
+def _newest_event_id(session: Session) -> int:
+    return session.scalar(select(func.max(JobEvent.id))) or 0
+
+
 class Webhook:
     def __init__(
         self, url: str, node_name: str, data: DataFolder, job_log: JobLog, clock: Callable[[], float] = time.time
@@ -70,7 +75,7 @@ class Webhook:
         self._bookmark = data.root / "webhook.json"
         self._pause_seconds = self._due_at = 0.0
         with job_log.read() as session:
-            self._last_event_id = session.scalar(select(func.max(JobEvent.id))) or 0
+            self._last_event_id = _newest_event_id(session)
         # A new webhook is told no old news. A job log restored from a backup may end before the bookmark.
         if self._bookmark.exists():
             self._last_event_id = min(self._last_event_id, json.loads(self._bookmark.read_bytes())["last_event_id"])
@@ -85,6 +90,7 @@ class Webhook:
             failures = select(JobEvent).where(JobEvent.id > self._last_event_id, JobEvent.state == JobState.FAILED)
             failure = session.scalar(failures.order_by(JobEvent.id).limit(1))
             if failure is None:
+                self._last_event_id = _newest_event_id(session)  # or every step would read them all again
                 return False
             before = select(JobEvent.state).where(JobEvent.job_id == failure.job_id, JobEvent.id < failure.id)
             message = self._message(failure, session.scalar(before.order_by(JobEvent.id.desc()).limit(1)))

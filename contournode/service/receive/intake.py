@@ -23,10 +23,12 @@ from contournode.service.receive.fingerprints import Summary, completes, fingerp
 from contournode.service.receive.job_lookup import SeriesKey, describe, is_readdressed, note_origin
 from contournode.service.receive.transfers import Arrival, Part, Transfer
 from contournode.service.review.returns import keep_returned
+from contournode.storage import lifecycle
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog, JobLogError
+from contournode.storage.reasons import Cause
 from contournode.storage.spool import Fingerprint, SeriesFolder
-from contournode.storage.states import JobState
+from contournode.storage.states import OPEN, JobState
 from contournode.storage.tables import Job
 
 log = logging.getLogger(__name__)
@@ -90,7 +92,7 @@ class Intake:
                         if transfer.source.host:  # a watched folder has already waited for the file
                             self._arrival(job).heard_at = self._clock()
                         if is_news:
-                            self._reopen(job, transfer, "An image of the series was refused.")
+                            self._reopen(job, Cause.IMAGE_REFUSED)
             self._unrecorded.clear()
 
     def end(self, transfer: Transfer, problem: str | None, *, held_open: bool = False) -> None:
@@ -138,14 +140,14 @@ class Intake:
     def forget(self, *, quiet_before: float) -> None:
         """Let go of the jobs that are silent and no longer waited for."""
         with self.lock, self._job_log.read() as session:
-            waiting = set(session.scalars(select(Job.id).where(Job.state == JobState.RECEIVING)))
+            waiting = set(session.scalars(select(Job.id).where(Job.state.in_(OPEN))))
             for job_id, arrival in list(self._arrivals.items()):
                 if not arrival.parts and arrival.heard_at <= quiet_before and job_id not in waiting:
                     del self._arrivals[job_id]
         self.comparer.close_if_idle()
 
     def _arrival(self, job: Job) -> Arrival:
-        fresh = Arrival(self._clock(), job.interruption, reopened=job.state == JobState.RECEIVING)
+        fresh = Arrival(self._clock(), job.interruption, reopened=job.state in OPEN)
         return self._arrivals.setdefault(job.id, fresh)
 
     def _store_in_series(self, transfer: Transfer, file: Path, header: Dataset, header_bytes: int) -> None:
@@ -177,7 +179,7 @@ class Intake:
                     self._admit(job, folder, transfer, image, changed, stays_cancelled=stays_cancelled)
                     self._unrecorded.pop((key, image.instance), None)
                     if job.note_came(image.instance) and job.state == JobState.FAILED and job.result is None:
-                        self._reopen(job, transfer, "An image that had been refused arrived.")
+                        self._reopen(job, Cause.REFUSED_IMAGE_ARRIVED)
                     if replaced:
                         describe(job, header)
             if image not in versions:
@@ -245,19 +247,18 @@ class Intake:
         if stays_cancelled:
             job.revision += is_new
         elif has_new_address:
-            self._reopen(job, transfer, "The series came again by another way.")
+            self._reopen(job, Cause.READDRESSED)
         elif is_new or outdated != before or (job.interruption and not job.allow_gaps):
-            self._reopen(job, transfer, "Changed images arrived." if replaced else "More images arrived.")
+            self._reopen(job, Cause.CHANGED_IMAGES if replaced else Cause.MORE_IMAGES)
 
-    def _reopen(self, job: Job, transfer: Transfer, why: str) -> None:
+    def _reopen(self, job: Job, why: Cause) -> None:
         if job.state != JobState.RECEIVING:
-            job.start_over(JobState.RECEIVING, why)
+            lifecycle.apply(job, lifecycle.Event.REOPENED, why)
             self._arrival(job).reopened = True
-            log.info("Job %d is receiving again, from %s.", job.id, transfer.source)
 
     def _conclude(self, job: Job, part: Part, transfer: Transfer, *, is_broken: bool) -> None:
         arrival, folder = self._arrivals[job.id], SeriesFolder(self._data, job)
-        if job.state not in (JobState.RECEIVING, JobState.CANCELLED) and not job.interruption:
+        if job.state not in (*OPEN, JobState.CANCELLED) and not job.interruption:
             arrival.interruption = None  # it brought nothing that the job lacked
             return
         if arrival.interruption and is_broken and (part.new_instances or not job.broke_off_at):

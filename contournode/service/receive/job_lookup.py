@@ -13,7 +13,8 @@ from contournode.formats.dicom.completeness import is_projection
 from contournode.formats.dicom.files import attribute, optional, printable, refusing_damage
 from contournode.formats.dicom.phases import phase_of
 from contournode.service.receive.transfers import Transfer
-from contournode.storage.states import JobState
+from contournode.storage import lifecycle
+from contournode.storage.reasons import Cause, Reason
 from contournode.storage.tables import Job
 
 log = logging.getLogger(__name__)
@@ -43,14 +44,14 @@ class SeriesKey:
         if job := self.find(session):
             return job
         earlier = jobs_of_series(session, self.series_uid)
-        reason = f"Job {earlier[-1].id} has the same Series Instance UID under another patient." if earlier else ""
+        reason = Reason(Cause.SHARED_SERIES_UID, job=earlier[-1].id) if earlier else Reason()
         job = Job(**asdict(self))
         describe(job, header)
         note_origin(job, transfer)
-        job.move_to(JobState.RECEIVING, reason)
+        lifecycle.apply(job, lifecycle.Event.OPENED, reason)
         session.add(job)
         session.flush()
-        log.info("Job %d is receiving from %s. %s", job.id, transfer.source, reason)
+        log.info("Job %d is receiving from %s. %s", job.id, transfer.source, job.reason_in_words())
         return job
 
     def _is_patient_of(self, job: Job) -> bool:

@@ -1,16 +1,12 @@
 """Jobs that share a Series Instance UID: a corrected patient, a series that mixes two, or a clash of UIDs."""
 
-import logging
 from dataclasses import dataclass
 
 from contournode.formats.dicom.completeness import position_mm
 from contournode.service.receive.intake import Intake
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.spool import Fingerprint, SeriesFolder
-from contournode.storage.states import DeliveryState, JobState
 from contournode.storage.tables import Job
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,21 +46,3 @@ def same_scan(job: Job, other: Job, data: DataFolder, intake: Intake) -> SameSca
         is_one_frame = (job.study_uid, job.frame_of_reference_uid) == (other.study_uid, other.frame_of_reference_uid)
         is_same = is_one_frame and here.isdisjoint(there)
     return SameScan(other.id, len(theirs.keys() - ours.keys()), len(ours.keys() - theirs.keys())) if is_same else None
-
-
-def supersede(job: Job, by_job_id: int) -> None:
-    """Fail a job, so that a person is told, since its images have come again under another patient."""
-    reached = {each.destination for result in job.results for each in result.deliveries if each.delivered_at}
-    remedy = "if that is a correction, dismiss this job"
-    if reached:
-        remedy = (
-            f"a structure set went out under this patient to {', '.join(sorted(reached))}, "
-            "so if that is a correction, delete the set there and dismiss this job"
-        )
-    for delivery in job.result.deliveries if job.result else ():
-        if delivery.state != DeliveryState.DELIVERED:
-            delivery.state = DeliveryState.WITHDRAWN
-    reason = f"The series came again under another Patient ID or name, as job {by_job_id}; {remedy}."
-    if (job.state, job.reason) != (JobState.FAILED, reason):
-        job.move_to(JobState.FAILED, reason)
-        log.warning("Job %d is failed. %s", job.id, reason)

@@ -29,6 +29,7 @@ from contournode.service.review.returns import (
 )
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog, JobLogError
+from contournode.storage.reasons import Cause
 from contournode.storage.stacks import stack_from_json
 from contournode.storage.states import Change, ReturnState
 from contournode.storage.tables import Edit, JobResult, ReturnedSet
@@ -93,7 +94,7 @@ class Corrections:
                 returned.reason = f"{_CLINICS_OWN} It is drawn on the series of job {jobs[0].id}."
             session.merge(returned)
             for job in jobs:
-                reconsider(session, self._data, self._config, job, "The clinic's structure set arrived.")
+                reconsider(session, self._data, self._config, job, Cause.CLINIC_SET_ARRIVED)
         log.info("Structure set %d is %s. %s", returned.id, returned.state, returned.reason)
         return True
 

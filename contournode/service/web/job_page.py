@@ -16,8 +16,9 @@ from contournode.service.web.node_view import node
 from contournode.service.web.viewers import Case, PictureRequest
 from contournode.storage import actions, reports, scores
 from contournode.storage.doses import measured_dose
+from contournode.storage.reasons import BUTTONS
 from contournode.storage.spool import SeriesFolder, digest_of
-from contournode.storage.states import SCORES, JobState
+from contournode.storage.states import SCORES, Action, JobState
 from contournode.storage.tables import Job, MeasuredDose
 
 routes = Blueprint("job", __name__, url_prefix="/jobs/<int:job_id>")
@@ -34,7 +35,8 @@ class _NoPicturesError(ContournodeError):
 @routes.get("")
 def show(job_id: int) -> str:
     with looking(job_id) as (session, job):
-        report, edition = reports.describe(session, job, node.data), edition_of(job)
+        report, edition = reports.describe(session, job, node.data, BUTTONS), edition_of(job)
+        possible = actions.possible(job, node.config)
         try:
             _case(job)
             why_no_pictures = None
@@ -44,7 +46,7 @@ def show(job_id: int) -> str:
         "job.html",
         job=report,
         edition=edition,
-        had_gaps=job.allow_gaps,
+        possible=possible,
         why_no_pictures=why_no_pictures,
         planes=PLANES,
         windows=WINDOWS,
@@ -97,25 +99,21 @@ def _dose(session: Session, job: Job) -> MeasuredDose:
 
 @routes.post("/retry")
 def retry(job_id: int) -> Response:
-    allow_gaps = "allow_gaps" in request.form
-    with changing(job_id, "retried with gaps allowed" if allow_gaps else "retried") as job:
-        if job.has_approved_set and "despite_approval" not in request.form:
+    action = Action.RETRY_WITH_GAPS if "allow_gaps" in request.form else Action.RETRY
+    return _perform(job_id, Action.CONFIRM_PATIENT if "right_patient" in request.form else action)
+
+
+@routes.post("/<any(resend, cancel):name>")
+def resend_or_cancel(job_id: int, name: str) -> Response:
+    return _perform(job_id, Action(name))
+
+
+def _perform(job_id: int, action: Action) -> Response:
+    with changing(job_id, actions.IN_THE_AUDIT_TRAIL[action]) as job:
+        is_retry = action not in (Action.RESEND, Action.CANCEL)
+        if is_retry and job.has_approved_set and "despite_approval" not in request.form:
             raise Conflict(f"An approved set has come back for job {job_id}; open it again, and confirm the retry.")
-        actions.retry(job, node.data, allow_gaps=allow_gaps)
-    return _back_to(job_id)
-
-
-@routes.post("/resend")
-def resend(job_id: int) -> Response:
-    with changing(job_id, "resent") as job:
-        actions.resend(job, node.config.destination_names)
-    return _back_to(job_id)
-
-
-@routes.post("/cancel")
-def cancel(job_id: int) -> Response:
-    with changing(job_id, "cancelled") as job:
-        actions.cancel(job)
+        actions.perform(job, action, node.config, BUTTONS)
     return _back_to(job_id)
 
 

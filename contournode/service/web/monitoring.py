@@ -1,7 +1,6 @@
 """The health check and the metrics. Neither names a patient."""
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 from http import HTTPStatus
 
 from flask import Blueprint, Response
@@ -11,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from contournode import __version__
 from contournode.service.web.node_view import node
-from contournode.storage import activity, reports
+from contournode.storage import activity
 
 routes = Blueprint("monitoring", __name__)
 
@@ -39,8 +38,8 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         health = node.health()
         with node.job_log.read() as session:
-            counts, destinations = reports.count_in_every_state(session), reports.destinations(session, node.config)
-            totals = activity.totals(session)
+            counts, totals = activity.jobs_by_state(session), activity.totals(session)
+            backlogs = {name: activity.backlog(session, name) for name in node.config.destination_names}
             queued_seconds = activity.longest_queued_seconds(session)
         build = {"version": __version__, "model_version": health.model_version or "", "device": health.device or ""}
         yield InfoMetricFamily("contournode_build", "The node's version and its models'.", build)
@@ -60,15 +59,12 @@ class _Metrics(Collector):
         ):
             yield CounterMetricFamily(f"contournode_{name}", meaning, value)
         yield _gauges("jobs", "Jobs in each state.", "state", counts)
-        for key, meaning in (("waiting", "Results not yet delivered."), ("failed", "Deliveries that need a person.")):
-            yield _gauges(
-                f"deliveries_{key}", meaning, "destination", {each["name"]: each[key] for each in destinations}
-            )
-        delivered_at = {
-            each["name"]: datetime.fromisoformat(at).timestamp()
-            for each in destinations
-            if (at := each["last_delivered_at"])
-        }
+        waiting, failed = (
+            {name: getattr(each, key) for name, each in backlogs.items()} for key in ("waiting", "failed")
+        )
+        yield _gauges("deliveries_waiting", "Results not yet delivered.", "destination", waiting)
+        yield _gauges("deliveries_failed", "Deliveries that need a person.", "destination", failed)
+        delivered_at = {name: int(at) for name, each in backlogs.items() if (at := each.last_delivered_at)}
         yield _gauges("last_delivery_timestamp_seconds", "When a result last got through.", "destination", delivered_at)
 
 

@@ -14,6 +14,7 @@ from werkzeug.exceptions import BadRequest, Gone, NotFound
 
 from contournode.service.web.node_view import node
 from contournode.storage import audit, reports
+from contournode.storage.reasons import BUTTONS
 from contournode.storage.search import Search
 from contournode.storage.states import JobState
 from contournode.storage.trend import trend
@@ -35,7 +36,9 @@ def front() -> str:
         counts = reports.count_in_every_state(session, replace(search, state=None))
         pages = max(1, ceil((counts[search.state] if search.state else sum(counts.values())) / JOBS_ON_A_PAGE))
         page = min(_number("page") or 1, pages)
-        jobs = reports.list_jobs(session, node.data, search, limit=JOBS_ON_A_PAGE, offset=(page - 1) * JOBS_ON_A_PAGE)
+        jobs = reports.list_jobs(
+            session, node.data, search, limit=JOBS_ON_A_PAGE, offset=(page - 1) * JOBS_ON_A_PAGE, words=BUTTONS
+        )
         destinations = reports.destinations(session, node.config)
     return render_template(
         "front.html",

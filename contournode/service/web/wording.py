@@ -1,12 +1,9 @@
 """Values as the page writes them."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 
 from contournode.anatomy.catalogue import CATALOGUE, Group, ShapeKind
 
-_COMMAND = re.compile(r"(run |add )?(`contournode jobs (retry|resend|cancel)\b[^`]*`|--allow-gaps|allow gaps(?= for))")
-_BUTTONS = {"retry": "Retry", "resend": "Resend", "cancel": "Dismiss"}
 _ORGANS, _HEART, _CORONARIES, _VALVES, _CHEST, _OTHERS = _GROUPS = (
     "Body and thoracic organs",
     "Chambers and great vessels",
@@ -15,16 +12,6 @@ _ORGANS, _HEART, _CORONARIES, _VALVES, _CHEST, _OTHERS = _GROUPS = (
     "Airways, bones and other organs",
     "Derived and other structures",
 )
-
-
-def for_the_page(advice: str) -> str:
-    """The job log words its remedies for the command line; here they name the buttons."""
-
-    def button(command: re.Match[str]) -> str:
-        name = "Retry with gaps" if "gaps" in command[2] else _BUTTONS[command[3]]
-        return f"{'press ' if command[1] or not command[3] else ''}“{name}”"
-
-    return _COMMAND.sub(button, advice).replace("`", "")
 
 
 def _grouped(written: Iterable[str], roi_names: Mapping[str, str]) -> dict[str, list[str]]:
@@ -64,7 +51,6 @@ def _duration(seconds: float) -> str:
 
 
 FILTERS: dict[str, Callable[..., object]] = {
-    "advice": for_the_page,
     "grouped": _grouped,
     "person": _person,
     "time": _time,

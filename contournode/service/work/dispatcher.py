@@ -1,44 +1,55 @@
 """Queued jobs to the worker, one at a time, and its answers into the job log."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, select
-from sqlalchemy.orm import Session
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, aliased
 
 from contournode import durable
 from contournode.child_process import WorkAbandonedError, WorkerLostError
 from contournode.config import Config, Route
-from contournode.errors import ContournodeError, NotOurScanError
-from contournode.service.four_d import gets_envelopes
+from contournode.errors import ContournodeError, MissingSlicesError, NotOurScanError, UnsafeScanError
+from contournode.service.four_d import gets_envelopes, stand_ins
 from contournode.service.job_inputs import JobInputs
 from contournode.service.receive.intake import Intake
-from contournode.service.routing import Router, note_route, why_skipped
+from contournode.service.routing import note_route, route_of, why_skipped
 from contournode.service.work.contourer import Options, Outcome, seg_beside
 from contournode.service.work.envelopes import DrawnPhase
 from contournode.service.work.worker import Models, Task, Worker
+from contournode.storage import lifecycle
+from contournode.storage.actions import settings_digest
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
-from contournode.storage.spool import SeriesFolder, digest_of, remedy_for_missing_images
+from contournode.storage.lifecycle import Event
+from contournode.storage.reasons import Cause, Reason
+from contournode.storage.spool import SeriesFolder, digest_of
 from contournode.storage.stacks import stack_to_json
-from contournode.storage.states import JobState
+from contournode.storage.states import UNFINISHED, JobState
 from contournode.storage.tables import Job, JobResult
 
 log = logging.getLogger(__name__)
 
 MAX_CRASHES = 3
 MAX_STARTS = 8  # catches a job that takes the whole node down with it, as when a container runs out of memory
-_REMEMBERED_PATIENTS = 1000
+
+# There is one dispatcher, so a job that it finds contouring is between two phases, or its node died.
+_IS_IN_LINE = Job.state.in_((JobState.QUEUED, JobState.CONTOURING))
+# Jobs go by how long they have waited, which starts again whenever their patient is served.
+_SAME_PATIENT = aliased(Job)
+_SERVED_AT = select(func.max(_SAME_PATIENT.served_at)).filter_by(patient_id=Job.patient_id).scalar_subquery()
+_NEXT_JOB = select(Job).where(_IS_IN_LINE).order_by(func.max(Job.changed_at, _SERVED_AT), Job.changed_at).limit(1)
 
 
 @dataclass(frozen=True)
 class Claim:
     job_id: int
-    patient_id: str
     revision: int
+    route: Route
     task: Task
 
 
@@ -49,7 +60,6 @@ class Dispatcher:
         data: DataFolder,
         job_log: JobLog,
         intake: Intake,
-        router: Router,
         models: Models,
         *,
         stopping: threading.Event,
@@ -60,14 +70,13 @@ class Dispatcher:
         self._data = data
         self._job_log = job_log
         self._intake = intake
-        self._router = router
         self._models = models
         self._stopping = stopping
         self._on_worker = on_worker
         self._on_result = on_result
         self._worker: Worker | None = None
         self._drawn_phases: dict[tuple[int, int], dict[str, DrawnPhase]] = {}  # by job and revision, then by images
-        self._served_at: dict[str, float] = {}  # by Patient ID, the latest last
+        self.has_stopped_worker = False  # on purpose, so that its absence is no fault
 
     @property
     def has_worker(self) -> bool:
@@ -97,35 +106,20 @@ class Dispatcher:
         self._on_result()
 
     def _run(self, worker: Worker, claim: Claim) -> Outcome | DrawnPhase | Exception:
-        def while_waiting() -> bool:
-            return self._stopping.is_set() or self._is_cancelled(claim)
+        def is_unwanted() -> bool:
+            self.has_stopped_worker = self._stopping.is_set() or self._has_ended(claim)
+            return self.has_stopped_worker
 
         try:
-            return worker.run(claim.task, deadline_seconds=self._config.worker.deadline_seconds, abandon=while_waiting)
+            return worker.run(claim.task, deadline_seconds=self._config.worker.deadline_seconds, abandon=is_unwanted)
         except (ContournodeError, WorkerLostError, WorkAbandonedError) as error:
             return error
-        finally:
-            self._served_at.pop(claim.patient_id, None)
-            self._served_at[claim.patient_id] = time.time()
-            if len(self._served_at) > _REMEMBERED_PATIENTS:
-                del self._served_at[next(iter(self._served_at))]
-
-    def _in_turn(self, session: Session, *conditions: ColumnElement[bool]) -> list[int]:
-        """Jobs by how long they have waited, which starts again whenever their patient is served."""
-        jobs = session.execute(select(Job.id, Job.patient_id, Job.changed_at).where(*conditions)).all()
-        jobs = sorted(
-            jobs, key=lambda job: (max(job.changed_at, self._served_at.get(job.patient_id, 0)), job.changed_at)
-        )
-        return [job.id for job in jobs]
 
     def _discard_unwanted(self) -> None:
         if self._drawn_phases:
-            unfinished = Job.state.in_((JobState.RECEIVING, JobState.QUEUED, JobState.CONTOURING))
             with self._job_log.read() as session:
-                wanted = {
-                    job.id: job.revision for job in session.execute(select(Job.id, Job.revision).where(unfinished))
-                }
-            self._drawn_phases = {key: drawn for key, drawn in self._drawn_phases.items() if key in wanted.items()}
+                wanted = {tuple(row) for row in session.execute(select(Job.id, Job.revision).where(_IS_IN_LINE))}
+            self._drawn_phases = {key: drawn for key, drawn in self._drawn_phases.items() if key in wanted}
 
     def _replace_worker(self) -> None:
         if self._worker:
@@ -138,6 +132,7 @@ class Dispatcher:
             self._on_worker(error)
             self._stopping.wait(5)
         else:
+            self.has_stopped_worker = False
             self._on_worker(self._worker)
 
     def _start_worker(self) -> Worker:
@@ -149,97 +144,106 @@ class Dispatcher:
                 log.warning("%s.", what)
         raise ContournodeError(f"{what}, {MAX_CRASHES} times; check the memory and the installation.")
 
-    def _claim(self, *conditions: ColumnElement[bool]) -> Claim | None:
-        # There is one dispatcher, so a job that is contouring now is between two phases, or its node died.
+    def _claim(self) -> Claim | None:
         with self._intake.lock, self._job_log.write() as session:
-            waiting = self._in_turn(session, Job.state.in_((JobState.QUEUED, JobState.CONTOURING)), *conditions)
-            if not waiting:
-                return None
-            job = session.get_one(Job, waiting[0])
-            folder = SeriesFolder(self._data, job)
-            try:
-                route = self._route_if_fit(job, folder)
-            except ContournodeError as error:
-                job.move_to(JobState.SKIPPED if isinstance(error, NotOurScanError) else JobState.FAILED, str(error))
-                _log_state(job)
-                return None
-            if job.state != JobState.CONTOURING or (job.id, job.revision) not in self._drawn_phases:
-                job.move_to(JobState.CONTOURING, f"The rule {route.rule!r} matched." if route.rule else "")
-            return self._begin(session, job, folder, route)
+            while job := session.scalar(_NEXT_JOB):
+                folder = SeriesFolder(self._data, job)
+                if route := self._route_if_fit(job, folder):
+                    if job.state != JobState.CONTOURING or (job.id, job.revision) not in self._drawn_phases:
+                        reason = Reason(Cause.RULE_MATCHED, rule=route.rule) if route.rule else Reason()
+                        lifecycle.apply(job, Event.STARTED, reason)
+                    return Claim(job.id, job.revision, route, self._task(session, job, folder, route))
+            return None
 
-    def _route_if_fit(self, job: Job, folder: SeriesFolder) -> Route:
+    def _route_if_fit(self, job: Job, folder: SeriesFolder) -> Route | None:
+        """Otherwise the job ends here."""
         if job.starts >= MAX_STARTS:
-            remedy = f"check the node's memory, then run `contournode jobs retry {job.id}`"
-            raise ContournodeError(f"Contouring began {job.starts} times and the node never finished; {remedy}.")
-        if (missing := folder.what_is_missing()) and not (job.allow_gaps and folder.files()):
-            raise ContournodeError(f"{missing}; {remedy_for_missing_images(job)}.")
-        route = self._router.route(job, folder)
-        note_route(job, route, self._config)
-        if reason := why_skipped(job, route):
-            raise NotOurScanError(reason)
-        return route
+            lifecycle.apply(job, Event.FAILED, Reason(Cause.NODE_LOST_TOO_OFTEN, tries=job.starts))
+        elif (missing := folder.what_is_missing()) and not (job.allow_gaps and folder.files()):
+            lifecycle.apply(job, Event.FAILED, missing)
+        else:
+            try:
+                route = route_of(self._config, job, folder)
+            except UnsafeScanError as error:
+                self._refuse(job, error)
+                return None
+            note_route(job, route, self._config)
+            if (reason := why_skipped(job, route)) is None:
+                return route
+            lifecycle.skip(job, reason)
+            job.refused_under = settings_digest(self._config)
+        return None
 
-    def _begin(self, session: Session, job: Job, folder: SeriesFolder, route: Route) -> Claim:
+    def _task(self, session: Session, job: Job, folder: SeriesFolder, route: Route) -> Task:
         """Each phase of an envelope is a task of its own, so that other patients can be served between them."""
         job.starts += 1
-        companions, earlier = JobInputs.of(session, self._data, job, route.handling), job.result_to_replace
-        if job.state == JobState.CONTOURING:
-            job.companions = companions.digests
+        inputs = JobInputs.of(session, self._data, job, route.handling)
+        job.companions = inputs.digests
+        earlier = [each.result_to_replace for each in (job, *stand_ins(session, job, route.handling))]
+        earlier = [each for each in earlier if each and each.was_delivered] or earlier
         envelopes = route.handling.envelopes if gets_envelopes(job, route.handling) else ()
         choice = None if route.contouring == self._config.contouring else route.contouring
         output, drawn = self._data.scratch_path(), self._drawn_phases.get((job.id, job.revision), {})
-        if series := next((each for each in companions.phases if each.files and each.digest not in drawn), None):
-            return Claim(
-                job.id,
-                job.patient_id,
-                job.revision,
-                Task(series.files, output, Options(envelopes=envelopes), choice, series.phase),
-            )
+        if series := next((each for each in inputs.phases if each.files and each.digest not in drawn), None):
+            return Task(series.files, output, Options(envelopes=envelopes), choice, series.phase)
         options = Options(
             template=route.template,
             allow_gaps=job.allow_gaps,
             allow_projections=route.handling.projections,
-            replaces_uid=earlier.rtstruct_uid if earlier else None,
+            replaces_uid=next((each.rtstruct_uid for each in earlier if each), None),
             with_seg=self._config.wants_seg(route.destinations),
-            clinic_set=companions.clinic_set,
+            clinic_set=inputs.clinic_set,
             envelopes=envelopes,
-            phases=tuple(drawn.get(each.digest) or DrawnPhase(each.phase) for each in companions.phases),
+            phases=tuple(drawn.get(each.digest) or DrawnPhase(each.phase) for each in inputs.phases),
         )
-        return Claim(job.id, job.patient_id, job.revision, Task(tuple(folder.files()), output, options, choice))
+        return Task(tuple(folder.files()), output, options, choice)
 
-    def _is_cancelled(self, claim: Claim) -> bool:
+    def _has_ended(self, claim: Claim) -> bool:
+        """A job that only started over lets the worker finish, which is sooner than loading the models again."""
         with self._job_log.read() as session:
-            state = session.scalar(select(Job.state).where(Job.id == claim.job_id))
-        return state in (JobState.CANCELLED, JobState.DONE)  # a cancelled retry leaves its job done
+            return session.scalar(select(Job.state).where(Job.id == claim.job_id)) not in UNFINISHED
 
     def _record(self, claim: Claim, answer: Outcome | DrawnPhase | Exception) -> None:
         with self._job_log.write() as session:
             job = session.get_one(Job, claim.job_id)
+            job.served_at = time.time()
             if (job.state, job.revision) != (JobState.CONTOURING, claim.revision):
                 log.info("Job %d changed while it was contoured, so that work is thrown away.", job.id)
                 return
             match answer:
                 case Outcome():
                     self._keep(job, claim.task, answer)
+                    for other in stand_ins(session, job, claim.route.handling):
+                        if other.result and other.state != JobState.CANCELLED and other.reason.cause != Cause.REPLACED:
+                            lifecycle.replace(other, job)
                 case DrawnPhase():
                     job.starts -= 1
                     drawn = self._drawn_phases.setdefault((job.id, job.revision), {})
                     drawn[digest_of(list(claim.task.files))] = answer
-                    return
                 case WorkAbandonedError():
                     job.starts -= 1
-                    job.move_to(JobState.QUEUED, "The node was stopped.")
+                    lifecycle.apply(job, Event.INTERRUPTED, Cause.NODE_STOPPED)
                 case WorkerLostError() if job.crashes + 1 < MAX_CRASHES:
                     job.crashes += 1
-                    job.move_to(JobState.QUEUED, f"The worker {answer}; the job will be tried again.")
+                    lifecycle.apply(job, Event.INTERRUPTED, Reason(Cause.WORKER_LOST, how=str(answer)))
                 case WorkerLostError():
-                    remedy = f"mend the cause, then run `contournode jobs retry {job.id}`"
-                    job.move_to(JobState.FAILED, f"The worker {answer} on the last of {MAX_CRASHES} tries; {remedy}.")
-                case NotOurScanError():
-                    job.move_to(JobState.SKIPPED, str(answer))
+                    reason = Reason(Cause.WORKER_LOST_TOO_OFTEN, how=str(answer), tries=MAX_CRASHES)
+                    lifecycle.apply(job, Event.FAILED, reason)
                 case _:
-                    job.move_to(JobState.FAILED, str(answer))
-        _log_state(job)
+                    self._refuse(job, answer)
+
+    def _refuse(self, job: Job, error: Exception) -> None:
+        """Also record what a retry would meet."""
+        if isinstance(error, NotOurScanError):
+            lifecycle.skip(job, Reason(Cause.NOT_OUR_SCAN, error=str(error)))
+        else:
+            cause = Cause.UNSAFE_SCAN if isinstance(error, UnsafeScanError) else Cause.CONTOURING_FAILED
+            lifecycle.apply(job, Event.FAILED, Reason(cause, error=str(error)))
+        is_readable = all(os.access(file, os.R_OK) for file in SeriesFolder(self._data, job).files())
+        if isinstance(error, MissingSlicesError) and not job.allow_gaps:
+            job.has_gaps = True
+        elif isinstance(error, NotOurScanError | UnsafeScanError) and is_readable:
+            job.refused_under = settings_digest(self._config)
 
     def _keep(self, job: Job, task: Task, outcome: Outcome) -> None:
         rtstruct = self._data.rtstructs / f"{job.file_stem}-{len(job.results) + 1}.dcm"
@@ -265,11 +269,5 @@ class Dispatcher:
         durable.move(task.output, rtstruct)
         if task.options.with_seg:
             durable.move(seg_beside(task.output), seg_beside(rtstruct))
-        result.send_to(job.chosen_destinations or self._config.destination_names)
         job.results.append(result)
-        job.move_to(JobState.SENDING)
-
-
-def _log_state(job: Job) -> None:
-    level = logging.INFO if job.state in (JobState.SENDING, JobState.SKIPPED) else logging.WARNING
-    log.log(level, "Job %d is %s. %s", job.id, job.state, job.reason)
+        lifecycle.send(job, job.chosen_destinations or self._config.destination_names, Event.CONTOURED)

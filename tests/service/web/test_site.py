@@ -12,7 +12,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from contournode.service.web.app import MAX_FORM_BYTES
 from contournode.service.web.server import MAX_CONNECTIONS
-from contournode.service.web.wording import for_the_page
 from contournode.storage.spool import SeriesFolder
 from tests.service.peers import free_port, series, wait_for
 from tests.service.rigs import destination
@@ -107,23 +106,6 @@ def test_a_retry_is_refused_unless_the_page_that_asked_knew_of_the_approval(serv
     wait_for(lambda: served.job(images)["has_approved_set"])
     assert "An approved set has come back" in served.press(job, "retry").text
     assert served.press(job, "retry", despite_approval="on").status == 303
-
-
-@pytest.mark.parametrize(
-    ("advice", "words"),
-    [
-        (
-            "send it again, or run `contournode jobs retry 7 --allow-gaps`.",
-            "send it again, or press “Retry with gaps”.",
-        ),
-        ("or add --allow-gaps to contour that part.", "or press “Retry with gaps” to contour that part."),
-        ("mend that, then run `contournode jobs resend 7`.", "mend that, then press “Resend”."),
-        ("or allow gaps for this scan.", "or press “Retry with gaps” for this scan."),
-        ("`contournode jobs retry` makes one.", "“Retry” makes one."),
-    ],
-)
-def test_advice_names_a_button_rather_than_a_command(advice, words):
-    assert for_the_page(advice) == words
 
 
 def test_stalled_clients_block_no_one(served):
