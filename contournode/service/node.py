@@ -25,7 +25,7 @@ from contournode.service.loop import Loop
 from contournode.service.missing_folders import make_missing_folders
 from contournode.service.receive.completion import Completion
 from contournode.service.receive.intake import Intake
-from contournode.service.receive.listener import Listener
+from contournode.service.receive.storage_scp import StorageScp
 from contournode.service.receive.watcher import Watcher
 from contournode.service.retention import delete_expired_images, delete_expired_returns
 from contournode.service.review.corrections import Corrections
@@ -70,7 +70,7 @@ class Node:
             intake = Intake(data, self.job_log)
             stack.callback(intake.comparer.close)
             self._watch_data_folder()
-            self._listener = Listener(config, data, intake)
+            self._listener = StorageScp(config, data, intake)
             stack.callback(self._listener.server_close)
             self.web = None
             if config.web:

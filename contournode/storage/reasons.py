@@ -169,7 +169,7 @@ class Reason:
         values = {str(action): words.format(id=job_id) for action, words in actions.items()} | self.facts
         if not self.is_shortfall:
             return _WORDS[self.cause].format_map(values)
-        how = " in one transfer" if self.cause == Cause.LACKS_CHANGED else ""
+        how = " in one transfer (or in several, once the job is cancelled)" if self.cause == Cause.LACKS_CHANGED else ""
         remedy = f"send the whole series again{how}"
         if self.cause != Cause.LACKS_ALL:
             remedy += f", or {values[Action.RETRY_WITH_GAPS]}"

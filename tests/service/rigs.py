@@ -18,7 +18,7 @@ from contournode.service.deliver.destinations import destinations_of
 from contournode.service.deliver.sender import Sender
 from contournode.service.receive.completion import PATIENCE, Completion
 from contournode.service.receive.intake import Intake
-from contournode.service.receive.listener import Listener
+from contournode.service.receive.storage_scp import StorageScp
 from contournode.service.work.dispatcher import Dispatcher
 from contournode.service.work.worker import Models
 from contournode.storage import actions, reports
@@ -132,7 +132,7 @@ class Bench(Rig):
         self.workers, self.dispatcher, self.intake = [], None, None
         self.restart()
         self._stack.callback(self.intake.comparer.close)
-        self.listener = Listener(self.config, self.data, self.intake)
+        self.listener = StorageScp(self.config, self.data, self.intake)
         self.listener.thread.start()
         self._stack.callback(self.listener.stop, 0)
         self.port = self.listener.port

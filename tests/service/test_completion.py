@@ -32,6 +32,22 @@ def test_a_slow_sender_holds_its_series_open(bench):
     assert (bench.state(images), bench.job(images)["images"]) == ("queued", 8)
 
 
+@pytest.mark.parametrize("request_kind", ["echo", "another series"])
+def test_an_association_that_goes_on_to_other_requests_lets_its_series_go(bench, request_kind):
+    images, others = series(), series()
+    association = associate(bench.port)
+    store(association, images)
+    for number, state in enumerate(["receiving", "queued"]):
+        bench.pass_time(bench.config.listener.idle_seconds / 2)
+        association.send_c_echo() if request_kind == "echo" else store(association, [others[number]])
+        bench.pass_time(QUIET)
+        assert bench.state(images) == state
+    association.abort()
+    bench.wait_until_alone()
+    bench.finish()
+    assert bench.state(images) == "done" and is_made_from(bench.job(images), images)
+
+
 def test_one_association_for_each_image_makes_one_job(bench):
     images = series()
     for image in images:

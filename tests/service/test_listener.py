@@ -11,15 +11,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from pydicom import dcmread, uid
+from pydicom import Dataset, dcmread, uid
 from pynetdicom import _config, build_context, evt
 from pynetdicom.dimse_primitives import C_FIND
-from pynetdicom.dsutils import split_dataset
+from pynetdicom.dsutils import encode, split_dataset
 
 from benchmarks.light_node import checksum
 from contournode.formats.dicom import limits
+from contournode.formats.dicom.rtdose import PLAN_CLASSES
 from contournode.formats.dicom.series import read_scan
-from contournode.service.receive.listener import GIVE_WAY_SECONDS, MAX_UNASSOCIATED
+from contournode.service.receive.storage_scp import GIVE_WAY_SECONDS, MAX_UNASSOCIATED
 from tests.ct_files import another_instance, as_enhanced, make_images, make_stack, save_images
 from tests.service.peers import UNCOMPRESSED, associate, dcmtk, series, store, wait_for
 from tests.service.rigs import LONG, Bench
@@ -67,6 +68,13 @@ def test_enhanced_ct_is_contoured(bench, tmp_path):
     assert dcmtk("storescu", bench.port, "-R", *save_images(tmp_path, images)).returncode == 0
     bench.finish()
     assert bench.state(images) == "done"
+
+
+@pytest.mark.parametrize("sop_class", PLAN_CLASSES)
+def test_every_kind_of_plan_is_stored(bench, sop_class):
+    plan = another_instance(series()[0], SOPClassUID=sop_class, Modality="RTPLAN", RTPlanLabel="Breast")
+    del plan.PixelData
+    assert bench.send([plan], contexts=[build_context(sop_class, UNCOMPRESSED)]) == [0]
 
 
 def test_a_lossless_syntax_is_chosen_over_a_lossy_one(bench):
@@ -276,12 +284,16 @@ def item(kind, value):
     return struct.pack(">BxH", kind, len(value)) + value
 
 
-def answer_to_request(port, called=b"CONTOURNODE     ", calling=b"CTSIM           ", sub_items=b"", items=b""):
+def association_request(called=b"CONTOURNODE     ", calling=b"CTSIM           ", sub_items=b"", items=b""):
     context = item(0x20, b"\1\0\0\0" + item(0x30, uid.CTImageStorage.encode()) + item(0x40, b"1.2.840.10008.1.2"))
     user = item(0x50, item(0x51, struct.pack(">I", 16384)) + item(0x52, b"1.2.3") + sub_items)
     body = b"\0\1\0\0" + called + calling + bytes(32) + item(0x10, b"1.2.840.10008.3.1.1.1") + context + user + items
+    return struct.pack(">BxI", 1, len(body)) + body
+
+
+def answer_to_request(port, **oddities):
     with socket.create_connection(("127.0.0.1", port), 30) as connection:
-        connection.sendall(struct.pack(">BxI", 1, len(body)) + body)
+        connection.sendall(association_request(**oddities))
         return {b"\2": "accepted", b"\3": "rejected", b"\7": "aborted"}[connection.recv(1)]
 
 
@@ -308,11 +320,43 @@ def test_a_request_that_cannot_be_decoded_is_logged_with_its_own_cause(bench, ca
     assert words in said.lower() and "TLS" not in said
 
 
+def store_command(**values):
+    command = Dataset()
+    command.update({"AffectedSOPClassUID": uid.CTImageStorage, "AffectedSOPInstanceUID": "1.2.3", "Priority": 0})
+    command.update({"CommandField": 1, "MessageID": 1, "CommandDataSetType": 0, **values})
+    return b"\3" + encode(command, True, True)
+
+
+@pytest.mark.parametrize(
+    ("context_id", "fragments"),
+    [
+        (1, [b"\2data without a command"]),
+        (1, [b"\3not a command"]),
+        (1, [b""]),
+        (1, [b"\1" + bytes(40_000)] * 2),
+        (1, [store_command(CommandDataSetType=0x0101)]),
+        (1, [store_command(), b"\0begun"] * 17),
+        (3, [store_command(), b"\2data"]),
+    ],
+    ids=["no command", "junk", "empty", "endless command", "no data set", "never finished", "unknown context"],
+)
+def test_a_malformed_message_ends_the_association_and_leaves_nothing(bench, context_id, fragments):
+    with socket.create_connection(("127.0.0.1", bench.port), 30) as connection:
+        connection.sendall(association_request())
+        assert connection.recv(4096)[0] == 2
+        for fragment in fragments:
+            connection.sendall(struct.pack(">BxIIB", 4, len(fragment) + 5, len(fragment) + 1, context_id) + fragment)
+        assert connection.recv(4096)[0] == 7
+    bench.wait_until_alone()
+    assert not list(bench.data.scratch.iterdir())
+
+
 def test_tls_is_blamed_when_it_is_tls(bench, caplog):
     assert dcmtk("echoscu", bench.port, "+tla", "-ic").returncode != 0
     assert "it began a TLS handshake" in caplog.text
 
 
+@pytest.mark.slow
 def test_idle_associations_give_way_to_a_scanner_and_one_that_is_sending_does_not(tmp_path):
     with Bench(tmp_path, listener="max_associations = 3") as bench:
         slow, images = series(), series()
@@ -351,6 +395,7 @@ def test_associations_are_limited(tmp_path, caplog):
         assert dcmtk("echoscu", bench.port).returncode == 0
 
 
+@pytest.mark.slow
 def test_an_idle_association_is_aborted_and_its_series_is_not_complete(tmp_path):
     with Bench(tmp_path, listener="idle_seconds = 2") as bench:
         images = series()
@@ -362,6 +407,7 @@ def test_an_idle_association_is_aborted_and_its_series_is_not_complete(tmp_path)
         assert bench.state(images) == "failed"
 
 
+@pytest.mark.slow
 def test_the_time_that_a_slow_disk_takes_is_not_the_senders_idle_time(tmp_path, monkeypatch):
     with Bench(tmp_path, listener="idle_seconds = 1") as bench:
         images, fsync, stalls_seconds = series(), os.fsync, [1.5]

@@ -31,7 +31,7 @@ from pydicom import dcmread
 
 from benchmarks.light_node import checksum
 from contournode.errors import ContournodeError
-from contournode.service.receive.transfers import Source, Transfer
+from contournode.service.receive.transfers import Transfer, TransferSource
 from contournode.storage import actions
 from contournode.storage.spool import SeriesFolder
 from contournode.storage.states import Action
@@ -100,7 +100,11 @@ class Clinic(RuleBasedStateMachine):
         return image
 
     def transfer(self, patient, version, indices, *, is_rle=False, refused=(), ending="release"):
-        truth, transfer, has_news = self.truths[patient], Transfer(Source("CTSIM", "127.0.0.1"), "CONTOURNODE"), False
+        truth, transfer, has_news = (
+            self.truths[patient],
+            Transfer(TransferSource("CTSIM", "127.0.0.1"), "CONTOURNODE"),
+            False,
+        )
         for index in indices:
             image, file = self.image(patient, version, index, is_rle), self.bench.data.scratch_path()
             if index in refused:

@@ -43,14 +43,28 @@ def test_changed_slices_are_never_contoured_with_the_old_ones(bench, is_done, is
     assert not bench.job(old)["partial"] and is_made_from(bench.job(old), new)
 
 
-@pytest.mark.parametrize("one_by_one", [False, True])
-def test_a_whole_series_with_one_changed_slice_replaces_the_old(bench, one_by_one):
+def test_a_whole_series_with_one_changed_slice_replaces_the_old(bench):
     old = series()
     new = [*old[:4], with_other_pixels(old[4]), *old[5:]]
-    for images in (old, new):
-        for lot in [[image] for image in images] if one_by_one else [images]:
-            bench.send(lot)
+    bench.send(old)
+    bench.send(new)
     bench.finish()
+    assert bench.state(old) == "done" and is_made_from(bench.job(old), new)
+
+
+@pytest.mark.parametrize("changed", [range(8), [4]], ids=["all", "one"])
+def test_a_sender_of_single_images_can_replace_a_series(bench, changed):
+    old = series()
+    new = [with_other_pixels(image) if number in changed else image for number, image in enumerate(old)]
+    for image in old + new:
+        bench.send([image])
+    bench.finish(LONG)
+    if len(changed) == 1:  # nothing shows that the unchanged ones are of the new version
+        assert bench.state(old) == "failed"
+        bench.cancel(old)
+        for image in new:
+            bench.send([image])
+        bench.finish()
     assert bench.state(old) == "done" and is_made_from(bench.job(old), new)
 
 

@@ -111,17 +111,18 @@ def read_header(path: Path) -> Dataset:
     return read_header_and_length(path)[0]
 
 
-def read_header_and_length(path: Path) -> tuple[Dataset, int]:
+def read_header_and_length(path: Path, what: str | None = None) -> tuple[Dataset, int]:
     """Also say how many bytes of the file come before the pixels' element, unless it is deflated."""
-    with refusing_damage(describe(path)), path.open("rb") as file:
-        header, rest = _parse_header(file, path, with_rest=False)
+    what = what or describe(path)
+    with refusing_damage(what), path.open("rb") as file:
+        header, rest = _parse_header(file, what, with_rest=False)
         return header, rest.tell()
 
 
 def read_file(path: Path) -> Dataset:
     """Read a whole file. Raises UnsafeScanError for one that is damaged or past a limit."""
     with refusing_damage(describe(path)), path.open("rb") as file:
-        dataset, rest = _parse_header(file, path, with_rest=True)
+        dataset, rest = _parse_header(file, describe(path), with_rest=True)
         _add_pixels(dataset, rest)
         return dataset
 
@@ -130,7 +131,7 @@ def read_pixels(path: Path, image: Dataset, header_bytes: int) -> None:
     """Add its pixels to an image whose header has been read."""
     with refusing_damage(describe(path)), path.open("rb") as file:
         if image.file_meta.TransferSyntaxUID == DeflatedExplicitVRLittleEndian:
-            _add_pixels(image, _parse_header(file, path, with_rest=True)[1])
+            _add_pixels(image, _parse_header(file, describe(path), with_rest=True)[1])
         else:
             file.seek(header_bytes)
             _add_pixels(image, file)
@@ -146,8 +147,7 @@ def _add_pixels(image: Dataset, rest: BinaryIO) -> None:
         image[element.tag] = element
 
 
-def _parse_header(file: BinaryIO, path: Path, *, with_rest: bool) -> tuple[Dataset, BinaryIO]:
-    what = describe(path)
+def _parse_header(file: BinaryIO, what: str, *, with_rest: bool) -> tuple[Dataset, BinaryIO]:
     preamble = read_preamble(file, force=True)
     with _metered(file, what, limits.MAX_HEADER_BYTES, limits.MAX_SINGLE_FRAME_ITEMS) as source:
         meta = FileMetaDataset(read_dataset(source, False, True, stop_when=lambda tag, *_: tag.group != 2))

@@ -36,7 +36,7 @@ _TELLING_KEYWORDS = (
 
 
 @dataclass(frozen=True)
-class Summary:
+class HeaderSummary:
     """What a file's header says about the completeness of its series."""
 
     frames: tuple[Frame, ...] = ()
@@ -44,23 +44,23 @@ class Summary:
     fault: str | None = None  # it is kept all the same, for its job to fail on
 
 
-def summarise(header: Dataset) -> Summary:
+def summarise(header: Dataset) -> HeaderSummary:
     """Raises PastLimitError."""
     try:
         with refusing_damage("An image"):
             kind = why_not_a_slice(header)
-            return Summary(other_kind=kind) if kind else Summary(tuple(frames_of(header)))
+            return HeaderSummary(other_kind=kind) if kind else HeaderSummary(tuple(frames_of(header)))
     except PastLimitError:
         raise
     except UnsafeScanError as error:
-        return Summary(fault=str(error))
+        return HeaderSummary(fault=str(error))
 
 
 def instance_of(header: Dataset) -> str:
     return _digest(header.SOPInstanceUID, 24)
 
 
-def fingerprint_of(path: Path, header: Dataset, header_bytes: int, summary: Summary) -> Fingerprint:
+def fingerprint_of(path: Path, header: Dataset, header_bytes: int, summary: HeaderSummary) -> Fingerprint:
     """Raises UnsafeScanError for a header that cannot be read."""
     with refusing_damage("An image"):
         syntax: UID = header.file_meta.TransferSyntaxUID

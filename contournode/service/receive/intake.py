@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from pydicom import Dataset
@@ -19,9 +20,9 @@ from contournode.formats.dicom.completeness import position_mm, why_not_a_slice
 from contournode.formats.dicom.files import optional, read_header, read_header_and_length
 from contournode.service.doses.keeping import DOSE_CLASSES, keep_dose
 from contournode.service.receive.comparing import PixelComparer
-from contournode.service.receive.fingerprints import Summary, completes, fingerprint_of, instance_of, summarise
+from contournode.service.receive.fingerprints import HeaderSummary, completes, fingerprint_of, instance_of, summarise
 from contournode.service.receive.job_lookup import SeriesKey, describe, is_readdressed, note_origin
-from contournode.service.receive.transfers import Arrival, Part, Transfer
+from contournode.service.receive.transfers import IncomingSeries, SeriesTransfer, Transfer
 from contournode.service.review.returns import keep_returned
 from contournode.storage import lifecycle
 from contournode.storage.data_folder import DataFolder
@@ -41,7 +42,7 @@ class Intake:
         self._data = data
         self._job_log = job_log
         self._clock = clock
-        self._arrivals: dict[int, Arrival] = {}  # by job
+        self._incoming: dict[int, IncomingSeries] = {}  # by job
         self._unrecorded: dict[tuple[SeriesKey, str], tuple[Dataset, Transfer, str]] = {}  # refusals, by instance
         self.comparer = PixelComparer()
         # While this is held no file enters or leaves the spool. Take it before the job log's write lock.
@@ -53,7 +54,7 @@ class Intake:
         A structure set, dose or plan joins no job. Raises UnsafeScanError for a file that is damaged or past a limit.
         """
         self._data.confirm()
-        header, header_bytes = read_header_and_length(file)
+        header, header_bytes = read_header_and_length(file, "The file")
         if optional(header, "SOPClassUID") == RTStructureSetStorage:
             keep_returned(file, header, str(transfer.source), self._data, self._job_log)
         elif optional(header, "SOPClassUID") in DOSE_CLASSES:
@@ -90,10 +91,17 @@ class Intake:
                     is_news = job.note_refused(instance, why, at_most=limits.MAX_SLICES)
                     if job.images_kept and job.state != JobState.CANCELLED and not is_held:
                         if transfer.source.host:  # a watched folder has already waited for the file
-                            self._arrival(job).heard_at = self._clock()
+                            self._incoming_series(job).heard_at = self._clock()
                         if is_news:
                             self._reopen(job, Cause.IMAGE_REFUSED)
             self._unrecorded.clear()
+
+    def end_silent_series(self, transfer: Transfer, seconds: float) -> None:
+        """A sender that has gone on to other requests, echoes included, has finished with these series."""
+        with self.lock:
+            silent = [job_id for job_id, sent in transfer.series.items() if self._clock() - sent.heard_at >= seconds]
+            if silent:
+                self.end(replace(transfer, series={each: transfer.series.pop(each) for each in silent}), None)
 
     def end(self, transfer: Transfer, problem: str | None, *, held_open: bool = False) -> None:
         """Record how a transfer ended: in order, or with a problem that may have left its series short.
@@ -101,54 +109,56 @@ class Intake:
         The quiet time counts from now or, for one that was `held_open` through it, from its last file.
         """
         with self.lock:
-            parts, transfer.parts = transfer.parts, {}
-            if transfer.unplaced_loss and not parts and (job_id := self._sent_one_by_one(transfer)):
-                parts = {job_id: Part(interruptions_before=-1)}
+            ended, transfer.series = transfer.series, {}
+            if transfer.unplaced_loss and not ended and (job_id := self._sent_one_by_one(transfer)):
+                ended = {job_id: SeriesTransfer(interruptions_before=-1)}
             problem = transfer.unplaced_loss or problem
-            for job_id, part in parts.items():
-                arrival = self._arrivals[job_id]
-                arrival.parts.discard(part)
+            for job_id, sent in ended.items():
+                incoming = self._incoming[job_id]
+                incoming.transfers.discard(sent)
                 if not held_open:
-                    arrival.heard_at = self._clock()
-                if problem and (transfer.unplaced_loss or part.new_instances or arrival.interruption):
-                    arrival.interrupt(problem)
-            if parts and not self._data.is_lost:
+                    incoming.heard_at = self._clock()
+                if problem and (transfer.unplaced_loss or sent.new_instances or incoming.interruption):
+                    incoming.interruption, incoming.interruptions = problem, incoming.interruptions + 1
+                if sent.images:
+                    incoming.sent_singly_by = transfer.source if len(sent.images) == 1 else None
+            if ended and not self._data.is_lost:
                 with self._job_log.write() as session:
-                    for job_id, part in parts.items():
-                        self._conclude(session.get_one(Job, job_id), part, transfer, is_broken=problem is not None)
+                    for job_id, sent in ended.items():
+                        self._conclude(session.get_one(Job, job_id), sent, transfer, is_broken=problem is not None)
 
     def quiet_since(self, job: Job) -> float | None:
         """When a series was last heard from, or None while a transfer is bringing it."""
         with self.lock:
-            arrival = self._arrival(job)
-            return None if arrival.parts else arrival.heard_at
+            incoming = self._incoming_series(job)
+            return None if incoming.transfers else incoming.heard_at
 
     def is_arriving(self, job: Job) -> bool:
-        return job.id in self._arrivals
+        return job.id in self._incoming
 
-    def summaries(self, job: Job, files: list[Path]) -> list[Summary]:
+    def summaries(self, job: Job, files: list[Path]) -> list[HeaderSummary]:
         """Of some of a job's files. Only those that came before a restart or a long pause are read."""
-        known = arrival.summaries if (arrival := self._arrivals.get(job.id)) else {}
+        known = incoming.summaries if (incoming := self._incoming.get(job.id)) else {}
         for file in files:
             if file.name not in known:
                 try:
                     known[file.name] = summarise(read_header(file))
                 except UnsafeScanError as error:
-                    known[file.name] = Summary(fault=str(error))
+                    known[file.name] = HeaderSummary(fault=str(error))
         return [known[file.name] for file in files]
 
     def forget(self, *, quiet_before: float) -> None:
         """Let go of the jobs that are silent and no longer waited for."""
         with self.lock, self._job_log.read() as session:
             waiting = set(session.scalars(select(Job.id).where(Job.state.in_(OPEN))))
-            for job_id, arrival in list(self._arrivals.items()):
-                if not arrival.parts and arrival.heard_at <= quiet_before and job_id not in waiting:
-                    del self._arrivals[job_id]
+            for job_id, incoming in list(self._incoming.items()):
+                if not incoming.transfers and incoming.heard_at <= quiet_before and job_id not in waiting:
+                    del self._incoming[job_id]
         self.comparer.close_if_idle()
 
-    def _arrival(self, job: Job) -> Arrival:
-        fresh = Arrival(self._clock(), job.interruption, reopened=job.state in OPEN)
-        return self._arrivals.setdefault(job.id, fresh)
+    def _incoming_series(self, job: Job) -> IncomingSeries:
+        fresh = IncomingSeries(self._clock(), job.interruption, reopened=job.state in OPEN)
+        return self._incoming.setdefault(job.id, fresh)
 
     def _store_in_series(self, transfer: Transfer, file: Path, header: Dataset, header_bytes: int) -> None:
         key, summary = SeriesKey.of(header), summarise(header)
@@ -159,21 +169,21 @@ class Intake:
             # The job changes first: a crash between the two then costs a needless wait, never a missed image.
             with self._job_log.write() as session:
                 job = key.find_or_create(session, header, transfer)
-                folder, arrival = SeriesFolder(self._data, job), self._arrival(job)
-                part = transfer.parts.setdefault(job.id, Part(arrival.interruptions))
-                arrival.parts.add(part)
-                arrival.heard_at = self._clock()
+                folder, incoming = SeriesFolder(self._data, job), self._incoming_series(job)
+                sent = transfer.series.setdefault(job.id, SeriesTransfer(incoming.interruptions, incoming.version))
+                incoming.transfers.add(sent)
+                incoming.heard_at = sent.heard_at = self._clock()
                 if not job.images_kept:  # any assignment makes SQLAlchemy flush, and most images change nothing
                     job.images_kept, job.image_count = True, 0
-                stays_cancelled = image.is_image and self._stays_cancelled(job, folder, part, image)
+                stays_cancelled = image.is_image and self._stays_cancelled(job, folder, sent, image)
                 versions = folder.versions_of(image)
                 if not versions and len(folder.names()) >= limits.MAX_SLICES:
                     raise PastLimitError(f"The series has more than the limit of {limits.MAX_SLICES:,} images.")
                 image = same if same and same in versions else image
                 # A later transfer corrects an image. Two versions in one are a conflict, for the job to fail on.
-                replaced = {each.file_name for each in versions if each not in (image, part.images.get(image.instance))}
+                replaced = {each.file_name for each in versions if each not in (image, sent.images.get(image.instance))}
                 if image.is_image:
-                    if not part.images and not folder.images():
+                    if not sent.images and not folder.images():
                         describe(job, header)  # what came first may have been a localizer, or a refused image
                     changed = replaced - unfinished.difference(job.outdated_images)
                     self._admit(job, folder, transfer, image, changed, stays_cancelled=stays_cancelled)
@@ -184,7 +194,7 @@ class Intake:
                         describe(job, header)
             if image not in versions:
                 folder.add(file, image)
-                arrival.summaries[image.file_name] = summary
+                incoming.summaries[image.file_name] = summary
             folder.remove(replaced)
         durable.sync(folder.path)
 
@@ -203,18 +213,18 @@ class Intake:
         same = next((each for each, held in alike.items() if self.comparer.are_same(image, each, (file, held))), None)
         return same, {held.name for held in alike.values() if not same and completes(file, held)}
 
-    def _stays_cancelled(self, job: Job, folder: SeriesFolder, part: Part, image: Fingerprint) -> bool:
+    def _stays_cancelled(self, job: Job, folder: SeriesFolder, sent: SeriesTransfer, image: Fingerprint) -> bool:
         """The rest of the transfer during which an operator cancelled is stored, but does not undo that."""
         if job.state != JobState.CANCELLED:
             return False
-        arrival = self._arrival(job)
-        if arrival.reopened and (part.images or image.instance != arrival.first_instance):
+        incoming = self._incoming_series(job)
+        if incoming.reopened and (sent.images or image.instance != incoming.first_instance):
             return True
         if folder.versions_of(image):  # cancel, then send again: the way to be rid of a wrong image in a series
             shutil.rmtree(folder.set_aside(), ignore_errors=True)
             job.forget_images()
             job.image_count = 0
-            arrival.interruption = arrival.one_by_one = None
+            incoming.interruption = incoming.sent_singly_by = None
         return False
 
     def _admit(
@@ -228,17 +238,17 @@ class Intake:
         stays_cancelled: bool,
     ) -> None:
         """Make the job ready for an image."""
-        arrival, part, held = self._arrival(job), transfer.parts[job.id], set(folder.names("ct-"))
-        arrival.first_instance = arrival.first_instance or image.instance
-        if arrival.interruption and not job.broke_off_at:  # the node was killed
+        incoming, sent, held = self._incoming_series(job), transfer.series[job.id], set(folder.names("ct-"))
+        incoming.first_instance = incoming.first_instance or image.instance
+        if incoming.interruption and not job.broke_off_at:  # the node was killed
             job.broke_off_at = self._last_received(job, folder)
         before = held.intersection(job.outdated_images)
-        outdated = arrival.outdated_after(part, transfer.source, image, held, before, replaced)
+        outdated = incoming.outdated_after(sent, image, held, before, replaced)
         if outdated != before:
             job.outdated_images = sorted(outdated)
         if is_new := image.file_name not in held or bool(replaced):
-            part.new_instances.add(image.instance)
-            if job.interruption != (interruption := arrival.interruption or NODE_STOPPED):
+            sent.new_instances.add(image.instance)
+            if job.interruption != (interruption := incoming.interruption or NODE_STOPPED):
                 job.interruption = interruption
             if image.file_name in job.outdated_images:  # from when the job last held it
                 job.outdated_images = sorted(outdated)
@@ -254,21 +264,21 @@ class Intake:
     def _reopen(self, job: Job, why: Cause) -> None:
         if job.state != JobState.RECEIVING:
             lifecycle.apply(job, lifecycle.Event.REOPENED, why)
-            self._arrival(job).reopened = True
+            self._incoming_series(job).reopened = True
 
-    def _conclude(self, job: Job, part: Part, transfer: Transfer, *, is_broken: bool) -> None:
-        arrival, folder = self._arrivals[job.id], SeriesFolder(self._data, job)
+    def _conclude(self, job: Job, sent: SeriesTransfer, transfer: Transfer, *, is_broken: bool) -> None:
+        incoming, folder = self._incoming[job.id], SeriesFolder(self._data, job)
         if job.state not in (*OPEN, JobState.CANCELLED) and not job.interruption:
-            arrival.interruption = None  # it brought nothing that the job lacked
+            incoming.interruption = None  # it brought nothing that the job lacked
             return
-        if arrival.interruption and is_broken and (part.new_instances or not job.broke_off_at):
-            last = list(part.images)[-1:] if part.new_instances else self._last_received(job, folder)
+        if incoming.interruption and is_broken and (sent.new_instances or not job.broke_off_at):
+            last = list(sent.images)[-1:] if sent.new_instances else self._last_received(job, folder)
             job.broke_off_at = [*job.broke_off_at, *last]
-        elif arrival.interruption and part.images and part.interruptions_before == arrival.interruptions:
-            job.broke_off_at = self._breaks_left(job, folder, part, transfer)
-            arrival.interruption = arrival.interruption if job.broke_off_at else None
-        is_still_changing = any(other.new_instances for other in arrival.parts)
-        job.interruption = arrival.interruption or (NODE_STOPPED if is_still_changing else None)
+        elif incoming.interruption and sent.images and sent.interruptions_before == incoming.interruptions:
+            job.broke_off_at = self._breaks_left(job, folder, sent, transfer)
+            incoming.interruption = incoming.interruption if job.broke_off_at else None
+        is_still_changing = any(other.new_instances for other in incoming.transfers)
+        job.interruption = incoming.interruption or (NODE_STOPPED if is_still_changing else None)
         job.note_held(folder.instances())
 
     def _last_received(self, job: Job, folder: SeriesFolder) -> list[str]:
@@ -279,12 +289,12 @@ class Intake:
         numbers = [max((frame.number or 0 for frame in each.frames), default=0) for each in self.summaries(job, latest)]
         return [Fingerprint.of_file(image.name).instance for _, image in sorted(zip(numbers, latest, strict=True))[-1:]]
 
-    def _breaks_left(self, job: Job, folder: SeriesFolder, part: Part, transfer: Transfer) -> list[str]:
+    def _breaks_left(self, job: Job, folder: SeriesFolder, sent: SeriesTransfer, transfer: Transfer) -> list[str]:
         """A transfer that began after a break and ended in order mends it by getting at least as far."""
-        left, images = [each for each in job.broke_off_at if each not in part.images], folder.images()
-        if not part.new_instances:
+        left, images = [each for each in job.broke_off_at if each not in sent.images], folder.images()
+        if not sent.new_instances:
             return left
-        if not transfer.source.host or len(folder.instances() - part.new_instances) < 2:  # there is no direction
+        if not transfer.source.host or len(folder.instances() - sent.new_instances) < 2:  # there is no direction
             return []
         positions_mm = {
             Fingerprint.of_file(file.name).instance: position_mm(frame.origin_mm, frame.orientation)
@@ -297,9 +307,8 @@ class Intake:
     def _sent_one_by_one(self, transfer: Transfer) -> int | None:
         """The job to blame when a sender that opens one association for each image loses one, header unseen."""
         suspects = {
-            arrival.heard_at: job_id
-            for job_id, arrival in self._arrivals.items()
-            if arrival.reopened and (batch := arrival.one_by_one)
-            if batch.source == transfer.source and len(batch.images) > 1
+            incoming.heard_at: job_id
+            for job_id, incoming in self._incoming.items()
+            if incoming.reopened and incoming.sent_singly_by == transfer.source and len(incoming.summaries) > 1
         }
         return suspects[max(suspects)] if suspects else None

@@ -7,13 +7,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pydicom import uid
+from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext, build_context
 from pynetdicom.service_class import StorageServiceClass, VerificationServiceClass
-from pynetdicom.sop_class import uid_to_service_class
+from pynetdicom.sop_class import register_uid, uid_to_service_class
 
 from contournode.config import Config, SourceConfig
 from contournode.formats.dicom.completeness import CT_SOP_CLASSES
-from contournode.service.receive.transfers import Source
+from contournode.formats.dicom.rtdose import VARIAN_PLAN_CLASS
+from contournode.service.receive.transfers import TransferSource
+
+register_uid(VARIAN_PLAN_CLASS, "VarianRTPlanStorage", StorageServiceClass)
 
 LOSSLESS_SYNTAXES = (
     uid.ImplicitVRLittleEndian,
@@ -34,7 +38,7 @@ class Rejection:
     why: str
 
 
-def rejection_of(source: Source, called_ae_title: str, config: Config) -> Rejection | None:
+def rejection_of(source: TransferSource, called_ae_title: str, config: Config) -> Rejection | None:
     # The config allows an empty list only on loopback.
     if config.sources and not any(_is_listed(source, listed) for listed in config.sources):
         return Rejection((1, 1, 3), "no [[sources]] entry has that AE title with that address")
@@ -43,7 +47,7 @@ def rejection_of(source: Source, called_ae_title: str, config: Config) -> Reject
     return None
 
 
-def _is_listed(source: Source, listed: SourceConfig) -> bool:
+def _is_listed(source: TransferSource, listed: SourceConfig) -> bool:
     if source.ae_title != listed.ae_title:
         return False
     if "/" in listed.host:
@@ -67,10 +71,13 @@ def contexts_for(proposed: Iterable[PresentationContext]) -> list[PresentationCo
     ]
 
 
-def refused_ct_syntaxes(proposed: Iterable[PresentationContext]) -> list[str]:
-    """The names of the syntaxes in those offers of CT that have none that the node takes."""
+def refused_ct_syntaxes(association: Association, *, has_stored: bool) -> str:
+    """Many senders offer every syntax that they know, so a refused one is named only if it kept a CT away."""
+    if has_stored and any(each.abstract_syntax in CT_SOP_CLASSES for each in association.accepted_contexts):
+        return ""
+    proposed = association.requestor.requested_contexts
     offers = (context.transfer_syntax for context in proposed if context.abstract_syntax in CT_SOP_CLASSES)
-    return sorted({syntax.name for offer in offers if set(offer).isdisjoint(CT_SYNTAXES) for syntax in offer})
+    return " or ".join(sorted({each.name for offer in offers if set(offer).isdisjoint(CT_SYNTAXES) for each in offer}))
 
 
 def _acceptable(sop_class: uid.UID, offered: Sequence[uid.UID]) -> list[str | uid.UID]:

@@ -19,7 +19,7 @@ from contournode.formats.dicom.completeness import CT_SOP_CLASSES
 from contournode.formats.dicom.files import read_header, refusing_damage
 from contournode.service.receive.dropped_files import DroppedFile, copy_whole, list_files
 from contournode.service.receive.intake import Intake
-from contournode.service.receive.transfers import Source, Transfer
+from contournode.service.receive.transfers import Transfer, TransferSource
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
 from contournode.storage.taken_files import TakenFiles
@@ -33,7 +33,7 @@ _SAME_BATCH_SECONDS = 600  # a nameless fragment older than a series by this muc
 
 
 @dataclass
-class _Pending:
+class _PendingFile:
     """A file that has not been taken."""
 
     file: DroppedFile
@@ -47,7 +47,7 @@ class _Pending:
 
 
 @dataclass
-class _Series:
+class _WatchedSeries:
     transfer: Transfer
     heard_at: float = 0.0
     files: dict[str, DroppedFile] = field(default_factory=dict)  # by path
@@ -74,8 +74,8 @@ class Watcher:
         self._stopping = stopping
         self._clock = clock
         self._taken = TakenFiles(job_log, settings.name)
-        self._pending: dict[str, _Pending] = {}  # by digest
-        self._series: dict[str, _Series] = {}  # by series UID
+        self._pending: dict[str, _PendingFile] = {}  # by digest
+        self._series: dict[str, _WatchedSeries] = {}  # by series UID
         self._rest_until = 0.0
         self.is_readable = True
 
@@ -93,7 +93,7 @@ class Watcher:
         self._note_what_has_gone({file.path for file in files})
         in_hand = {file.digest for series in self._series.values() for file in series.files.values()}
         self._pending = {
-            file.digest: self._pending.get(file.digest) or _Pending(file, now)
+            file.digest: self._pending.get(file.digest) or _PendingFile(file, now)
             for file in files
             if file.digest not in self._taken and file.digest not in in_hand
         }
@@ -120,12 +120,12 @@ class Watcher:
             has_lost_some = series.was_taken_away or not emptied.isdisjoint(series.folders)
             series.was_taken_away = has_lost_some and present.isdisjoint(series.files)
 
-    def _is_due(self, pending: _Pending, now: float) -> bool:
+    def _is_due(self, pending: _PendingFile, now: float) -> bool:
         if pending.refused_at is None:
             return now - pending.seen_at >= self._settings.settle_seconds
         return now - pending.refused_at >= _RETRY_SECONDS
 
-    def _take(self, pending: _Pending) -> None:
+    def _take(self, pending: _PendingFile) -> None:
         file, copy = pending.file, self._data.scratch_path()
         try:
             if not file.may_be_dicom() or not _identify(pending):
@@ -143,12 +143,12 @@ class Watcher:
         finally:
             copy.unlink(missing_ok=True)
 
-    def _store(self, pending: _Pending, copy: Path) -> None:
+    def _store(self, pending: _PendingFile, copy: Path) -> None:
         file, series_uid = pending.file, pending.series_uid or ""
         if series_uid in self._series and file.path in self._series[series_uid].files:
             # Only a later transfer may correct an image. A new quiet time covers the moment between the two.
             self._end(series_uid, held_open=False)
-        series = self._series.get(series_uid) or _Series(Transfer(Source(self._settings.name, "")))
+        series = self._series.get(series_uid) or _WatchedSeries(Transfer(TransferSource(self._settings.name, "")))
         self._series[series_uid] = series
         series.heard_at = self._clock()
         self._intake.store(series.transfer, copy)
@@ -162,7 +162,7 @@ class Watcher:
             return
         began_at = min((file.changed_at for file in series.files.values()), default=0) - _SAME_BATCH_SECONDS
 
-        def may_belong(pending: _Pending) -> bool:
+        def may_belong(pending: _PendingFile) -> bool:
             if pending.series_uid:
                 is_spare = pending.refused_at is not None and pending.instance_uid in series.instance_uids
                 return pending.series_uid == series_uid and not is_spare
@@ -184,12 +184,12 @@ class Watcher:
                 series.transfer.unplaced_loss = INCOMPLETE_FILE if is_unplaced else None
                 self._end(series_uid)
 
-    def _report(self, pending: _Pending) -> None:
+    def _report(self, pending: _PendingFile) -> None:
         """No sender is told that a file was refused, so its job says so, even if it has no other image."""
         if pending.is_ct and not pending.is_reported:
             with suppress(UnsafeScanError):
                 header = read_header(Path(pending.file.path))
-                self._intake.refuse(Transfer(Source(self._settings.name, "")), header, pending.refusal)
+                self._intake.refuse(Transfer(TransferSource(self._settings.name, "")), header, pending.refusal)
                 pending.is_reported = True
 
     def _end(self, series_uid: str, *, held_open: bool = True) -> None:
@@ -199,7 +199,7 @@ class Watcher:
         self._taken.add([file.digest for file in series.files.values()])
 
 
-def _identify(pending: _Pending) -> bool:
+def _identify(pending: _PendingFile) -> bool:
     """Note what a file belongs to, if it is long enough to say so, and tell whether it is an object to store."""
     header = read_header(Path(pending.file.path))
     with refusing_damage("A file"):

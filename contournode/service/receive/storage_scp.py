@@ -14,9 +14,9 @@ from contournode.errors import ContournodeError, explain
 from contournode.network import tls
 from contournode.network.dimse import hang_up
 from contournode.service.receive.association import IncomingAssociation
-from contournode.service.receive.association_request import BadRequestError, read_request
 from contournode.service.receive.intake import Intake
 from contournode.service.receive.negotiation import Rejection
+from contournode.service.receive.transport import BadRequestError, read_request
 from contournode.storage.data_folder import DataFolder
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ GIVE_WAY_SECONDS = (2, 20)
 _A_ABORT = bytes.fromhex("07 00 00000004 0000 02 00")  # by the service provider (PS3.8 9.3.8)
 
 
-class Listener(socketserver.TCPServer):
+class StorageScp(socketserver.TCPServer):
     """pynetdicom's own server would make each TLS handshake on its one accepting thread."""
 
     allow_reuse_address = True
@@ -137,8 +137,8 @@ class Listener(socketserver.TCPServer):
     def _giving_way(self) -> socket.socket | None:
         """One that has sent nothing goes first, since cutting it leaves no series short."""
         idle = {
-            connection: (not each.stored_at, seconds)
+            connection: (not each.has_stored, seconds)
             for connection, each in self._associations().items()
-            if (seconds := each.silent_seconds(counting_echoes=False)) >= GIVE_WAY_SECONDS[bool(each.stored_at)]
+            if (seconds := each.silent_seconds(counting_echoes=False)) >= GIVE_WAY_SECONDS[each.has_stored]
         }
         return max(idle, key=idle.__getitem__, default=None)
