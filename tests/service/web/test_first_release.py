@@ -26,4 +26,4 @@ def test_its_jobs_are_found_shown_scored_and_audited(tmp_path):
         assert served.press({"id": 1}, "score", reviewer="DR A", **{"score:Heart": 5}).status == 303
         assert scores() == [(1, 5)]
         assert "scored" in served.get("/audit?job=1").text
-        assert ">Resend</button>" in served.get("/jobs/2").text
+        assert "jobs resend 2" in served.get("/jobs/2").text
