@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from contournode.api import Contourer, Result, contour
-    from contournode.dose import Dose, DoseTable, StructureDose, dose_table, read_dose, write_dose_report
+    from contournode.dose import (
+        Dose,
+        DoseRequest,
+        DoseTable,
+        DoseVerdict,
+        StructureDose,
+        dose_table,
+        read_dose,
+        read_protocol,
+        write_dose_report,
+    )
     from contournode.errors import ConfigError, ContournodeError, MissingSlicesError, NotOurScanError, UnsafeScanError
     from contournode.geometry.image import Geometry
     from contournode.results import DrawnStructure, Flag, FlagKind, Note, NoteKind, Severity, StructureSet
@@ -23,7 +33,9 @@ __all__ = [
     "Contourer",
     "ContournodeError",
     "Dose",
+    "DoseRequest",
     "DoseTable",
+    "DoseVerdict",
     "DrawnStructure",
     "Flag",
     "FlagKind",
@@ -40,6 +52,7 @@ __all__ = [
     "contour",
     "dose_table",
     "read_dose",
+    "read_protocol",
     "write_dose_report",
 ]
 

@@ -17,7 +17,7 @@ from contournode.cli.contour import contour
 from contournode.cli.corrections import corrections, trend
 from contournode.cli.dataset import dataset
 from contournode.cli.demo import demo
-from contournode.cli.dose import dose
+from contournode.cli.dose import dose, protocols
 from contournode.cli.evaluate import evaluate
 from contournode.cli.init import init
 from contournode.cli.options import ConfigOption, JsonOption, pass_down
@@ -36,6 +36,7 @@ app.command()(check)
 app.command()(serve)
 app.command()(contour)
 app.command()(dose)
+app.command()(protocols)
 app.command()(cohort)
 app.command()(demo)
 app.command()(status)

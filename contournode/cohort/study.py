@@ -13,7 +13,8 @@ from contournode.api import Contourer, Result
 from contournode.cohort.pairing import Inventory, Pairing, pair
 from contournode.config import Config
 from contournode.dose.grids import Dose, load
-from contournode.dose.table import columns_for, dose_table
+from contournode.dose.request import dose_table
+from contournode.dose.table import columns_for
 from contournode.errors import ConfigError, ContournodeError
 from contournode.formats.dicom.files import describe, printable
 from contournode.formats.dicom.scan import Scan

@@ -1,79 +1,179 @@
 """A structure as polygons in parallel planes, each of which stands for a slab. No image is needed."""
 
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from operator import is_not
 from pathlib import Path
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
 
-from contournode.anatomy.structures import Structure
+from contournode.anatomy.structures import Structure, standard_name
+from contournode.dose.caveats import Caveat, CaveatKind
+from contournode.dose.slabs import SAME_PLANE_MM, Slabs, from_planes, on_slices
 from contournode.errors import ContournodeError
 from contournode.formats.dicom.files import describe, printable
 from contournode.formats.dicom.rtstruct_reader import StoredRoi, read_stored_rois
 from contournode.geometry.contours import Roi, rings_by_slice
 from contournode.geometry.grids import Floats, SliceStack
-from contournode.geometry.polygons import shape_of, untangled
+from contournode.geometry.polygons import shape_of, signed_area, untangled
+from contournode.results import FLAGGED, NoteKind, StructureSet
 
-_OWN_NOTE = re.compile(r"This contour is .*?\.(?= |$)")  # as `StructureSet.rois` says that one is cut off or guessed
-_SAME_PLANE_MM = 0.05
 _OFF_PLANE_MM = 0.25  # exports round their coordinates
-_THICKEST_SLICE_MM = 12.5
+_TIP_SHARE = 0.05  # of its widest plane: an organ that has tapered to this has nothing to speak of beyond
+_TAIL_MM = 4  # networks tail off just short of a scan's end
+_AUTOMATIC = "_auto"  # ends our name for a structure that the clinic has drawn too
+_CAVEATS: dict[str, CaveatKind] = {
+    NoteKind.PARTIAL: CaveatKind.CUT,
+    NoteKind.CUT: CaveatKind.CUT,
+    NoteKind.GUESSED: CaveatKind.GUESSED,
+    NoteKind.INTERPOLATED: CaveatKind.INTERPOLATED,
+    FLAGGED: CaveatKind.FLAGGED,
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Outlines:
     structure: Structure
     axes: Floats  # (3, 3): two unit vectors in the planes, then their normal
-    heights_mm: Floats  # of each plane along the normal, ascending
-    below_mm: Floats  # how far each plane's slab reaches
-    above_mm: Floats
+    slabs: Slabs
     rings: Sequence[Sequence[Floats]]  # for each plane, (n, 2) in mm, combined by the even-odd rule
     frame_of_reference_uid: str | None = None
-    notes: tuple[str, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
+    is_automatic: bool = False  # whether contournode drew it
+    model_version: str = ""  # with which it did
+    known_as: str | None = None  # its standard name, where its own does not tell
+    cut_faces_mm: tuple[Floats, ...] = ()  # the (n, 3) outlines at which the scan's ends cut it
+
+    @property
+    def name(self) -> str:
+        return self.structure.name
+
+    @property
+    def plain_name(self) -> str:
+        """Without the mark of an automatic contour."""
+        return self.name.removesuffix(_AUTOMATIC)
+
+    @property
+    def standard_name(self) -> str | None:
+        return self.known_as or standard_name(self.plain_name)
+
+    @property
+    def is_cut(self) -> bool:
+        return Caveat(CaveatKind.CUT) in self.caveats
+
+    @property
+    def shapes(self) -> list[BaseGeometry]:
+        return [shape_of(rings) for rings in self.rings]
 
     @property
     def width_mm(self) -> float:
         """The upper quartile over the planes of the widest circle that fits: a tube's diameter, at any slant."""
-        shapes = [shape_of(rings) for rings in self.rings]
-        radii = shapely.maximum_inscribed_circle([shape for shape in shapes if shape.area], 0.02)
+        radii = shapely.maximum_inscribed_circle([shape for shape in self.shapes if shape.area], 0.02)
         return 2 * float(np.percentile(shapely.length(radii), 75)) if len(radii) else 0.0
+
+    def is_parallel_to(self, normal: Floats) -> bool:
+        return bool(abs(self.axes[2] @ normal) > 0.99999)
+
+    def contains(self, points_mm: Floats) -> NDArray[np.bool_]:
+        """For (n, 3) points in DICOM patient coordinates."""
+        x, y, heights_mm = self.axes @ points_mm.T
+        planes, inside = np.array(self.slabs.holding(heights_mm)), np.zeros(len(points_mm), dtype=bool)
+        for plane in np.unique(planes[planes >= 0]):
+            here = planes == plane
+            for ring in self.rings[plane]:
+                inside[here] ^= shapely.contains_xy(shapely.polygons(ring), x[here], y[here])
+        return inside
 
 
 def outlines_of(rois: Iterable[Roi], stack: SliceStack, frame_of_reference_uid: str | None = None) -> list[Outlines]:
     """ROIs on a scan's slices. Each slice's slab reaches halfway to its neighbours."""
-    axes = _axes(stack.normal)
-    half_steps_mm = np.pad(np.diff(stack.positions_mm), 1, mode="edge") / 2
-    to_plane = np.stack([stack.row_step_mm, stack.column_step_mm]) @ axes[:2].T
-    origins_mm = stack.origins_mm @ axes[:2].T
+    axes = _axes(stack.normal * np.sign(stack.normal[np.abs(stack.normal).argmax()]))
+    ct, to_plane = _slices(stack, axes), np.stack([stack.row_step_mm, stack.column_step_mm]) @ axes[:2].T
+    origins_mm, heights_mm = stack.origins_mm @ axes[:2].T, stack.origins_mm @ axes[2]
     found = []
     for roi in rois:
         by_slice = rings_by_slice(roi.contours)
-        at = np.array(list(by_slice), dtype=int)
-        rings = [[ring @ to_plane + origins_mm[index] for ring in own] for index, own in by_slice.items()]
-        slabs = stack.positions_mm[at], half_steps_mm[at], half_steps_mm[at + 1]
-        found.append(Outlines(roi.structure, axes, *slabs, rings, frame_of_reference_uid, tuple(roi.remarks)))
+        order = sorted(by_slice, key=lambda index: heights_mm[index])
+        rings = [[ring @ to_plane + origins_mm[index] for ring in by_slice[index]] for index in order]
+        slabs = ct[ct.nearest(heights_mm[order])]
+        own = Outlines(roi.structure, axes, slabs, rings, frame_of_reference_uid, _caveats(roi))
+        found.append(_with_cuts(own, ct))
     return found
 
 
-def read_outlines(path: Path) -> list[Outlines]:
-    """Every ROI of an RTSTRUCT. With no CT, the slices' pitch is found from the planes of the contours."""
-    rois = read_stored_rois(path)
-    placed = [_in_planes(roi, path) for roi in rois]
-    found = []
-    for roi, (axes, heights_mm, stored) in zip(rois, placed, strict=True):
-        rings = [untangled(own, xor=roi.is_xor) for own in stored]
-        parallel = [heights for other, heights, _ in placed if other[2] @ axes[2] > 0.99999]
-        below_mm, above_mm, notes = _slabs(heights_mm, _planes(np.concatenate(parallel))[0])
-        if not roi.is_xor and (tangled := sum(map(is_not, rings, stored))):
-            notes += (f"Its outlines overlap or repeat on {tangled} of its planes, and count once there.",)
-        notes = (*roi.remarks, *_OWN_NOTE.findall(roi.description), *notes)
-        found.append(
-            Outlines(roi.structure, axes, heights_mm, below_mm, above_mm, rings, roi.frame_of_reference_uid, notes)
-        )
-    return found
+def outlines_of_result(result: StructureSet) -> list[Outlines]:
+    """What `contournode.contour` drew, on the CT's true slices."""
+    if result.frame_of_reference_uid is None:
+        raise ContournodeError("Only a DICOM scan says whether a dose was calculated on it; contour the DICOM CT.")
+    found = outlines_of(result.rois, result.stack, result.frame_of_reference_uid)
+    version = result.model_version
+    return [replace(own, is_automatic=True, model_version=version, known_as=result[own.name].drawn_as) for own in found]
+
+
+def read_structures(
+    path: Path, stack: SliceStack | None = None, known_as: Mapping[str, str] | None = None
+) -> list[Outlines]:
+    """Every ROI of an RTSTRUCT.
+
+    Args:
+        path: The file.
+        stack: The slices of its CT. Without them the body's outline stands for them, or else the longest ROI.
+        known_as: The standard name of each structure that is under a name of its own.
+    """
+    found = [_as_stored(roi, path, (known_as or {}).get(roi.structure.name)) for roi in read_stored_rois(path)]
+    guides = sorted(
+        (own for own in found if len(own.rings) > 1 and own.slabs.length_mm),
+        key=lambda own: (not is_body(own), -round(own.slabs.length_mm), len(own.rings)),
+    )
+    placed = []
+    for own in found:
+        if not own.rings:
+            placed.append(own)
+        elif stack is not None and own.is_parallel_to(stack.normal):
+            ct = _slices(stack, own.axes)
+            slabs = on_slices(own.slabs.heights_mm, ct)
+            placed.append(_with_cuts(_guided(own, ct) if slabs is None else replace(own, slabs=slabs), ct))
+        elif guide := next((other for other in guides if other.is_parallel_to(own.axes[2])), None):
+            own = own if own is guide else _guided(own, guide.slabs)
+            placed.append(_with_cuts(own, guide.slabs) if is_body(guide) else own)
+        else:
+            placed.append(own)
+    return placed
+
+
+def is_body(outlines: Outlines) -> bool:
+    return outlines.structure.interpreted_type == "EXTERNAL" or outlines.standard_name == "Body"
+
+
+def _slices(stack: SliceStack, axes: Floats) -> Slabs:
+    return Slabs.of_slices(np.sort(stack.origins_mm @ axes[2]))
+
+
+def _caveats(roi: Roi | StoredRoi) -> tuple[Caveat, ...]:
+    kinds = dict.fromkeys(_CAVEATS[code] for code in roi.codes if code in _CAVEATS)
+    return (*map(Caveat, kinds), *(Caveat(CaveatKind.AS_READ, (remark,)) for remark in roi.remarks))
+
+
+def _guided(own: Outlines, slices: Slabs) -> Outlines:
+    slabs, is_sparse = from_planes(own.slabs.heights_mm, slices)
+    return replace(own, slabs=slabs, caveats=own.caveats + (Caveat(CaveatKind.SKIPS_SLICES),) * is_sparse)
+
+
+def _with_cuts(own: Outlines, scan: Slabs) -> Outlines:
+    """Whoever drew it, a structure that is still wide on the scan's first or last slice goes on beyond it."""
+    faces_mm = []
+    for end in (0, -1) if own.rings else ():
+        reach_mm = max(scan.below_mm[end], _TAIL_MM * own.is_cut)
+        if abs(own.slabs.heights_mm[end] - scan.heights_mm[end]) < reach_mm:
+            areas = [max(abs(signed_area(ring)) for ring in rings) for rings in own.rings]
+            if areas[end] > _TIP_SHARE * max(areas):
+                corners = np.concatenate(own.rings[end])
+                faces_mm.append(np.column_stack([corners, np.full(len(corners), own.slabs.heights_mm[end])]) @ own.axes)
+    caveats = (Caveat(CaveatKind.CUT),) * bool(faces_mm and not own.is_cut) + own.caveats
+    return replace(own, caveats=caveats, cut_faces_mm=tuple(faces_mm))
 
 
 def _axes(normal: Floats) -> Floats:
@@ -84,21 +184,15 @@ def _axes(normal: Floats) -> Floats:
 
 
 def _normal(polygons_mm: Sequence[Floats]) -> Floats:
-    if all(np.ptp(points[:, 2]) < _SAME_PLANE_MM for points in polygons_mm):
+    if all(np.ptp(points[:, 2]) < SAME_PLANE_MM for points in polygons_mm):
         return np.array([0.0, 0.0, 1.0])
     centred = np.concatenate([points - points.mean(axis=0) for points in polygons_mm])
     normal = np.linalg.eigh(centred.T @ centred).eigenvectors[:, 0]
     return np.asarray(normal * np.sign(normal[np.abs(normal).argmax()]))
 
 
-def _planes(heights_mm: Floats) -> tuple[Floats, list[int]]:
-    """The distinct heights in order, and the place of each given one among them."""
-    distinct_mm = np.unique(heights_mm)
-    distinct_mm = distinct_mm[np.diff(distinct_mm, prepend=-np.inf) > _SAME_PLANE_MM]
-    return distinct_mm, (np.searchsorted(distinct_mm, heights_mm, side="right") - 1).tolist()
-
-
-def _in_planes(roi: StoredRoi, path: Path) -> tuple[Floats, Floats, list[list[Floats]]]:
+def _as_stored(roi: StoredRoi, path: Path, known_as: str | None) -> Outlines:
+    """With the slabs that its own planes give."""
     axes = _axes(_normal(roi.polygons_mm))
     turned = [points @ axes.T for points in roi.polygons_mm]
     if any(np.ptp(points[:, 2]) > _OFF_PLANE_MM for points in turned):
@@ -106,40 +200,16 @@ def _in_planes(roi: StoredRoi, path: Path) -> tuple[Floats, Floats, list[list[Fl
             f"{describe(path)} has contours of {printable(roi.structure.name)} that do not lie in parallel planes; "
             "export it on the CT's slices."
         )
-    heights_mm, places = _planes(np.array([points[:, 2].mean() for points in turned]))
-    rings: list[list[Floats]] = [[] for _ in heights_mm]
-    for place, points in zip(places, turned, strict=True):
-        rings[place].append(points[:, :2])
-    return axes, heights_mm, rings
-
-
-def _slabs(own_mm: Floats, all_mm: Floats) -> tuple[Floats, Floats, tuple[str, ...]]:
-    """How far each slab reaches down and up. A long step is a gap, unless the slices are thicker there."""
-    steps_mm = np.diff(own_mm)
-    usual = [steps for steps in (steps_mm[steps_mm <= _THICKEST_SLICE_MM], np.diff(all_mm)) if len(steps)]
-    if not len(own_mm) or not usual:
-        return np.zeros_like(own_mm), np.zeros_like(own_mm), ()
-    # An ROI may have been drawn on other slices than the rest, but a few planes are too few to tell.
-    pitch_mm = float(np.quantile(usual[0] if len(usual[0]) >= 4 else usual[-1], 0.25, method="lower"))
-    if pitch_mm > _THICKEST_SLICE_MM:
-        return np.zeros_like(own_mm), np.zeros_like(own_mm), ()
-    places = np.searchsorted(all_mm, own_mm + _SAME_PLANE_MM) - 1
-    passes_planes = np.diff(places) > 1
-    set_steps_mm = np.diff(all_mm)
-    repeats = np.isclose(set_steps_mm[1:], set_steps_mm[:-1], rtol=0.05)
-    is_regular = (np.append(repeats, False) | np.append(False, repeats)) & (set_steps_mm <= _THICKEST_SLICE_MM)
-    is_slice_step = is_regular | (set_steps_mm <= 1.5 * pitch_mm)
-    is_joined = (steps_mm <= 1.5 * pitch_mm) | (~passes_planes & is_slice_step[places[:-1]])
-    joins_mm = np.where(is_joined, steps_mm, np.nan)
-    below_mm, above_mm = np.append(np.nan, joins_mm), np.append(joins_mm, np.nan)
-    # An end is as thick as its other side.
-    below_mm, above_mm = (
-        np.nan_to_num(np.where(np.isnan(side), other, side), nan=pitch_mm) / 2
-        for side, other in ((below_mm, above_mm), (above_mm, below_mm))
-    )
-    is_sparse = (is_joined & passes_planes).sum() > len(steps_mm) / 2
-    return (
-        below_mm,
-        above_mm,
-        ("It skips planes that other ROIs use; its own are taken to be joined.",) * int(is_sparse),
-    )
+    each_mm = np.array([points[:, 2].mean() for points in turned])
+    heights_mm = np.unique(each_mm)
+    heights_mm = heights_mm[np.diff(heights_mm, prepend=-np.inf) > SAME_PLANE_MM]
+    stored: list[list[Floats]] = [[] for _ in heights_mm]
+    for place, points in zip(np.searchsorted(heights_mm, each_mm, side="right") - 1, turned, strict=True):
+        stored[place].append(points[:, :2])
+    rings, caveats = [untangled(own, xor=roi.is_xor) for own in stored], _caveats(roi)
+    if not roi.is_xor and (tangled := sum(map(is_not, rings, stored))):
+        caveats += (Caveat(CaveatKind.OVERLAPS, (tangled,)),)
+    slabs = from_planes(heights_mm)[0] if rings else Slabs(heights_mm, heights_mm, heights_mm)
+    own = Outlines(roi.structure, axes, slabs, rings, roi.frame_of_reference_uid, caveats, known_as=known_as)
+    is_automatic = roi.model_version is not None or own.name != own.plain_name
+    return replace(own, is_automatic=is_automatic, model_version=roi.model_version or "")

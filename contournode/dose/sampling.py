@@ -29,8 +29,14 @@ _STEEP = 3  # a ratio of areas
 _IRRATIONALS = np.array([0.8191725133961645, 0.6710436067037893, 0.5497004779019703])
 
 
+def spread(count: int) -> Floats:
+    """(3, count) points that fill the unit cube evenly."""
+    multiples = np.outer(_IRRATIONALS, np.arange(count, dtype=float)) + 0.5
+    return np.asarray(multiples - np.floor(multiples))  # several times faster than %
+
+
 @dataclass(frozen=True, eq=False)
-class Solid:
+class ScanLines:
     """A structure cut into thin strips along the planes' first axis."""
 
     outlines: Outlines
@@ -53,8 +59,7 @@ class Solid:
 
     def points(self, count: int) -> tuple[Floats, Ints]:
         """Points along the outlines' axes that each stand for the same volume, and the plane of each."""
-        multiples = np.outer(_IRRATIONALS, np.arange(count, dtype=float)) + 0.5
-        along, across, up = multiples - np.floor(multiples)  # several times faster than %
+        along, across, up = spread(count)
         volumes = self._strips_mm3
         ends = np.cumsum(volumes)
         marks = (np.arange(count) + along) * (ends[-1] / count)
@@ -81,7 +86,7 @@ class Solid:
         )
 
 
-def solid_of(outlines: Outlines) -> Solid:
+def scan_lines_of(outlines: Outlines) -> ScanLines:
     """The outlines have one ring or more on each plane."""
     rings = [ring for own in outlines.rings for ring in own]
     sizes = np.array([len(ring) for ring in rings])
@@ -120,13 +125,13 @@ def solid_of(outlines: Outlines) -> Solid:
     plane, starts_mm, stops_mm = plane[entries], crossings_mm[entries], crossings_mm[exits]
     areas = np.bincount(plane, stops_mm - starts_mm, minlength=len(rows)) * pitch_mm
     rows_mm = low_mm[plane] + (row[entries] + 0.5) * pitch_mm[plane]
-    vertices = np.column_stack([x, y, outlines.heights_mm[planes]])[areas[planes] > 0]
-    return Solid(outlines, vertices, pitch_mm, *_layers(outlines, areas), plane, rows_mm, starts_mm, stops_mm)
+    vertices = np.column_stack([x, y, outlines.slabs.heights_mm[planes]])[areas[planes] > 0]
+    return ScanLines(outlines, vertices, pitch_mm, *_layers(outlines, areas), plane, rows_mm, starts_mm, stops_mm)
 
 
 def _layers(outlines: Outlines, areas: Floats) -> tuple[Floats, Floats]:
-    heights_mm, steps = outlines.heights_mm, np.linspace(-1, 1, _LAYERS + 1)
-    edges_mm = heights_mm[:, None] + np.where(steps < 0, outlines.below_mm[:, None], outlines.above_mm[:, None]) * steps
+    slabs, heights_mm, steps = outlines.slabs, outlines.slabs.heights_mm, np.linspace(-1, 1, _LAYERS + 1)
+    edges_mm = heights_mm[:, None] + np.where(steps < 0, slabs.below_mm[:, None], slabs.above_mm[:, None]) * steps
     middles_mm, layers_mm = (edges_mm[:, 1:] + edges_mm[:, :-1]) / 2, np.diff(edges_mm)
     breaks = [upper for upper in range(1, len(areas)) if not _goes_on(outlines, areas, upper)]
     for run in np.split(np.arange(len(areas)), breaks):
@@ -141,9 +146,8 @@ def _layers(outlines: Outlines, areas: Floats) -> tuple[Floats, Floats]:
 def _goes_on(outlines: Outlines, areas: Floats, upper: int) -> bool:
     """Whether a plane's contours continue those of the plane below it."""
     lower = upper - 1
-    step_mm = outlines.heights_mm[upper] - outlines.heights_mm[lower]
     small, large = (lower, upper) if areas[lower] < areas[upper] else (upper, lower)
-    if not areas[small] or step_mm > outlines.above_mm[lower] + outlines.below_mm[upper] + 1e-3:
+    if not areas[small] or outlines.slabs.bottoms_mm[upper] > outlines.slabs.tops_mm[lower] + 1e-3:
         return False
     if areas[large] < _STEEP * areas[small]:
         return True

@@ -1,26 +1,19 @@
-"""The dose to each structure of a set."""
+"""The dose to each structure of a set, and a protocol's verdicts."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from os import PathLike
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
-from contournode.anatomy.catalogue import entry_for
-from contournode.anatomy.structures import Structure, standard_name
-from contournode.dose.grids import Dose, read_dose
-from contournode.dose.histogram import Histogram, histogram_of, shifted_histograms
-from contournode.dose.metrics import USUAL_METRICS, Metric, parse_metrics
-from contournode.dose.outlines import Outlines, outlines_of, read_outlines
-from contournode.dose.sampling import Solid, solid_of
-from contournode.errors import ContournodeError
-from contournode.folders import AnyPath
-from contournode.formats.dicom.files import printable
-from contournode.geometry.contours import Roi
-from contournode.results import StructureSet
+from contournode.anatomy.structures import Structure
+from contournode.dose.caveats import Caveat, CaveatKind
+from contournode.dose.dosimeter import Dosimeter
+from contournode.dose.dvh import Dvh
+from contournode.dose.grids import Dose
+from contournode.dose.outlines import Outlines
+from contournode.dose.protocol import DoseProtocol
+from contournode.dose.risk import RiskEstimate
+from contournode.dose.verdicts import CHECK_COLUMNS, ConstraintCheck, DoseVerdict
 from contournode.spreadsheets import csv_bytes
-
-NEGLIGIBLE_OUTSIDE_PERCENT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,25 +24,83 @@ class StructureDose:
         structure: Its name and colour.
         volume_ml: The volume of all of it.
         values: Each metric, under its name as it was asked for.
-        histogram: That of the part in the dose grid.
+        dvh: That of the part in the dose grid.
         outside_percent: How much of it is outside the grid. Above 0.5, the values are unknown.
         values_in_grid: When they are unknown for that reason, those of the part that is inside.
         width_mm: The diameter with which a coronary, valve or node was drawn.
         shift_mm: How far such a structure may be from where it was drawn.
         ranges: The least and the greatest of each metric, when it is moved that far.
-        notes: Sentences on what limits the values.
+        caveats: What limits the values.
+        is_automatic: Whether contournode drew it.
+        rois: The set's ROI, or those from which it was built for a protocol.
+        standard_name: Its name in the catalogue, if it has one.
+        not_applicable: The metrics that are only for targets, if it is none.
     """
 
     structure: Structure
     volume_ml: float | None
     values: Mapping[str, float | None]
-    histogram: Histogram | None = field(default=None, repr=False)
+    dvh: Dvh | None = field(default=None, repr=False)
     outside_percent: float | None = None
     values_in_grid: Mapping[str, float | None] = field(default_factory=dict)
     width_mm: float | None = None
     shift_mm: float | None = None
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
+    is_automatic: bool = False
+    rois: str = ""
+    standard_name: str | None = None
+    not_applicable: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The caveats, as sentences."""
+        return tuple(map(str, self.caveats))
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether it goes on past what was drawn, so that its volume, mean and percentages are not the organ's."""
+        return Caveat(CaveatKind.CUT) in self.caveats
+
+
+@dataclass(frozen=True)
+class PlanFacts:
+    """What a report says of the dose and the contours.
+
+    Attributes:
+        plans: Each one's label, fractions and prescription in Gy, as far as they are known.
+        fractions: Their number, as stated or as planned.
+        prescription_gy: Likewise.
+        model_versions: Those that drew the automatic contours.
+        structure_set: Words on which set it is, and whether it is approved.
+    """
+
+    dose_uids: tuple[str, ...] = ()
+    plans: tuple[tuple[str, int | None, float | None], ...] = ()
+    fractions: int | None = None
+    are_fractions_stated: bool = False
+    prescription_gy: float | None = None
+    is_prescription_stated: bool = False
+    model_versions: tuple[str, ...] = ()
+    alpha_beta_gy: float | None = None
+    patient_id: str = field(default="", repr=False)
+    patient_name: str = field(default="", repr=False)
+    structure_set: str = ""
+
+    @classmethod
+    def of(cls, dose: Dose, dosimeter: Dosimeter, rois: Sequence[Outlines], *, is_prescription_stated: bool) -> Self:
+        return cls(
+            tuple(dose.uids),
+            tuple((plan.label, plan.fractions, plan.prescription_gy) for plan in dose.plans),
+            dosimeter.fractions or dose.fractions,
+            dosimeter.fractions not in (None, dose.fractions),
+            dosimeter.prescription_gy,
+            is_prescription_stated,
+            tuple(dict.fromkeys(own.model_version for own in rois if own.model_version)),
+            dose.alpha_beta_gy,
+            dose.patient_id,
+            dose.patient_name,
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +113,11 @@ class DoseTable(Mapping[str, StructureDose]):
         dose_description: What quantity was measured, and of what.
         cautions: Sentences on why the dose may not be that of a whole course.
         empty: The names of the ROIs that enclose nothing, such as points and placeholders.
+        protocol: That which was checked.
+        checks: Each of its rows' value and verdict.
+        targets: Each PTV's coverage, conformity and homogeneity in physical dose, if they were asked for.
+        risks: Each risk model's figure, likewise.
+        facts: What a report says of the plan.
     """
 
     rows: Sequence[StructureDose]
@@ -69,6 +125,17 @@ class DoseTable(Mapping[str, StructureDose]):
     dose_description: str
     cautions: tuple[str, ...] = ()
     empty: tuple[str, ...] = ()
+    protocol: DoseProtocol | None = None
+    checks: tuple[ConstraintCheck, ...] = ()
+    targets: tuple[StructureDose, ...] = ()
+    risks: tuple[RiskEstimate, ...] = ()
+    facts: PlanFacts = field(default_factory=PlanFacts)
+
+    @property
+    def passes(self) -> bool:
+        """Whether a protocol was checked, and no verdict is failed or unknown."""
+        verdicts = {found.verdict for found in self.checks}
+        return bool(verdicts) and verdicts <= {DoseVerdict.MET, DoseVerdict.VARIATION}
 
     def __getitem__(self, name: str) -> StructureDose:
         return {row.structure.name: row for row in self.rows}[name]
@@ -114,6 +181,18 @@ class DoseTable(Mapping[str, StructureDose]):
         """The records, as a CSV file in UTF-8."""
         return csv_bytes(self.as_records(), columns_for(self.metrics))
 
+    def checks_as_json(self) -> list[dict[str, Any]]:
+        """A list of objects, as `contournode dose --protocol --json` prints it."""
+        return [found.as_json() for found in self.checks]
+
+    def checks_as_records(self) -> list[dict[str, Any]]:
+        """Flat rows, with the columns `verdicts.CHECK_COLUMNS`."""
+        return [record | {"notes": " ".join(record["notes"])} for record in self.checks_as_json()]
+
+    def checks_as_csv(self) -> bytes:
+        """Those records, as a CSV file in UTF-8."""
+        return csv_bytes(self.checks_as_records(), CHECK_COLUMNS)
+
 
 def columns_for(metrics: Sequence[str]) -> list[str]:
     return [
@@ -126,86 +205,3 @@ def columns_for(metrics: Sequence[str]) -> list[str]:
 
 def _rounded(value: float | None, decimals: int = 4) -> float | None:
     return None if value is None else round(value, decimals) + 0.0
-
-
-def dose_table(
-    structures: AnyPath | StructureSet | Iterable[Outlines],
-    dose: Dose | AnyPath,
-    metrics: str | Iterable[str] = USUAL_METRICS,
-    *,
-    prescription_gy: float | None = None,
-    known_as: Mapping[str, str] | None = None,
-) -> DoseTable:
-    """Measure the dose to every structure.
-
-    Args:
-        structures: An RTSTRUCT file from any system, or the result of `contournode.contour`.
-        dose: From `read_dose`, or a path for it to read.
-        metrics: As TG-263 writes them, in a list or with commas between.
-        prescription_gy: What 100% means in a metric such as V95%[%].
-        known_as: The standard name of each coronary, valve or node that is under a name of its own.
-
-    Raises:
-        ContournodeError: The file cannot be read, a metric is unknown, or the dose is in another frame of reference.
-    """
-    wanted = parse_metrics(metrics, prescription_gy)
-    dose = dose if isinstance(dose, Dose) else read_dose(dose)
-    if isinstance(structures, StructureSet):
-        if structures.frame_of_reference_uid is None:
-            raise ContournodeError("Only a DICOM scan says whether a dose was calculated on it; contour the DICOM CT.")
-        known_as = {**structures.roi_names, **(known_as or {})}
-        structures = _drawn_outlines(structures)
-    outlines = read_outlines(Path(structures)) if isinstance(structures, str | PathLike) else list(structures)
-    rows, empty = [], []
-    for own in outlines:
-        name = own.structure.name
-        if own.rings and own.frame_of_reference_uid not in (None, dose.frame_of_reference_uid):
-            raise ContournodeError(
-                f"The ROI {printable(name)} is in another frame of reference than the dose; "
-                "give the dose that was calculated on the same CT."
-            )
-        if own.rings and len((solid := solid_of(own)).planes):
-            shift_mm = entry_for((known_as or {}).get(name) or standard_name(name) or name).position_error_mm
-            rows.append(_measured(solid, dose, wanted, shift_mm))
-        else:
-            empty.append(name)
-    return DoseTable(rows, tuple(metric.name for metric in wanted), dose.description, dose.cautions, tuple(empty))
-
-
-def _drawn_outlines(result: StructureSet) -> list[Outlines]:
-    rois = [Roi(drawn.structure, drawn.contours) for drawn in result.structures]
-    return [
-        replace(own, notes=tuple(note.without_name for note in drawn.notes))
-        for own, drawn in zip(
-            outlines_of(rois, result.stack, result.frame_of_reference_uid), result.structures, strict=True
-        )
-    ]
-
-
-def _measured(solid: Solid, dose: Dose, metrics: Sequence[Metric], shift_mm: float | None) -> StructureDose:
-    outlines, volume_ml = solid.outlines, solid.volume_ml
-    unknown: dict[str, float | None] = dict.fromkeys(metric.name for metric in metrics)
-    if not volume_ml:
-        note = "Its thickness is unknown, since no two neighbouring planes of the set are drawn."
-        return StructureDose(outlines.structure, None, unknown, notes=(*outlines.notes, note))
-    row = StructureDose(outlines.structure, volume_ml, unknown, width_mm=outlines.width_mm if shift_mm else None)
-    if (histogram := histogram_of(solid, dose)) is None:
-        note = "It lies outside the dose grid, so its dose is unknown."
-        return replace(row, outside_percent=100.0, notes=(*outlines.notes, note))
-    values = {metric.name: metric.of(histogram) for metric in metrics}
-    notes = [*outlines.notes, *(f"It is too small for {name}." for name, value in values.items() if value is None)]
-    outside_percent = round(100 * (1 - histogram.volume_ml / volume_ml), 6)
-    row = replace(row, histogram=histogram, outside_percent=outside_percent)
-    if outside_percent > NEGLIGIBLE_OUTSIDE_PERCENT:
-        notes.append(f"{outside_percent:.1f}% of it lies outside the dose grid, so the dose to the whole is unknown.")
-        return replace(row, values_in_grid=values, notes=tuple(notes))
-    if outside_percent:
-        notes.append(f"{outside_percent:.2g}% of it lies outside the dose grid, and is left out.")
-    ranges = {}
-    if shift_mm and (shifted := shifted_histograms(solid, dose, shift_mm)):
-        for metric in metrics:
-            if found := [value for each in (histogram, *shifted) if (value := metric.of(each)) is not None]:
-                ranges[metric.name] = min(found), max(found)
-    elif shift_mm:
-        notes.append(f"A shift of {shift_mm:g} mm takes it out of the dose grid, so its ranges are unknown.")
-    return replace(row, values=values, shift_mm=shift_mm, ranges=ranges, notes=tuple(notes))

@@ -44,7 +44,7 @@ class StoredRoi:
     is_xor: bool  # whether polygons that overlap cancel
     description: str
     remarks: tuple[str, ...]
-    is_automatic: bool  # whether contournode drew it
+    model_version: str | None  # if contournode drew it
     codes: tuple[str, ...]  # as `Roi.codes`
 
 
@@ -106,6 +106,7 @@ def read_stored_rois(path: Path, *, only: Container[str] | None = None) -> list[
                 remarks.append(f"{printable(name)} is stored in {len(own)} parts, which are joined.")
             if number not in definitions:
                 remarks.append(f"The outlines under the ROI Number {number} have no name, so they are called {name}.")
+            maker = str(optional(rivals[0], "ROIGenerationDescription") or "")
             rois[name] = StoredRoi(
                 Structure(name, name, "", _color(own), interpreted_type=kinds.get(number, "")),
                 str(attribute(rivals[0], "ReferencedFrameOfReferenceUID") or _frame_of_the_set(dataset)),
@@ -113,7 +114,7 @@ def read_stored_rois(path: Path, *, only: Container[str] | None = None) -> list[
                 is_xor,
                 str(optional(rivals[0], "ROIDescription") or ""),
                 tuple(remarks),
-                str(optional(rivals[0], "ROIGenerationDescription") or "").startswith(MAKER),
+                maker.removeprefix(MAKER).strip() if maker.startswith(MAKER) else None,
                 tuple(
                     str(optional(code, "CodeValue"))
                     for code in optional(rivals[0], "DerivationCodeSequence") or ()

@@ -1,4 +1,4 @@
-"""Dose-volume histograms."""
+"""Dose-volume histograms (DVHs)."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -9,21 +9,22 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from contournode.dose.grids import Dose
-from contournode.dose.sampling import Ints, Solid
-from contournode.geometry.grids import Floats
+from contournode.dose.sampling import Ints, ScanLines
+from contournode.geometry.grids import Floats, box_around, padded, whole
 
 _POINTS = (2**14, 2**18)
 _POINT_ML = 0.03  # what one point stands for, as far as those limits allow
 _FINE_ML = 0.0003
 _HOTTEST_POINTS = 64
+_SLAB_REACH_MM = 3
 _SHIFTED_POINTS = 2**12
 _STEPS = np.array([step for step in product((-1, 0, 1), repeat=3) if any(step)])
 _DIRECTIONS = _STEPS / np.linalg.norm(_STEPS, axis=1, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Histogram:
-    """A cumulative histogram of the part of a structure that lies in the dose grid.
+class Dvh:
+    """A cumulative DVH of the part of a structure that lies in the dose grid.
 
     Attributes:
         gy: Ascending doses, from the least to the greatest in the structure.
@@ -53,11 +54,12 @@ class Histogram:
 
     def ml_with(self, gy: float) -> float:
         """The volume that gets this dose or more."""
-        gy *= 1 - 1e-6  # doses are held in single precision
-        above = int(np.searchsorted(self.gy, gy))
-        if above == 0:
-            return self.volume_ml
-        return float(np.interp(gy, self.gy[above - 1 : above + 1], self.at_least_ml[above - 1 : above + 1]))
+        return float(self.ml_with_each(np.array([gy]))[0])
+
+    def ml_with_each(self, gy: Floats) -> Floats:
+        """Likewise, for many doses."""
+        gy = gy * (1 - 1e-6)  # doses are held in single precision
+        return np.asarray(np.where(gy <= self.gy[0], self.volume_ml, np.interp(gy, self.gy, self.at_least_ml)))
 
     def gy_to(self, ml: float) -> float:
         """The least dose in the hottest part of this volume."""
@@ -66,11 +68,11 @@ class Histogram:
         return float(np.interp(ml, self.at_least_ml[pair][::-1], self.gy[pair][::-1]))
 
 
-def histogram_of(solid: Solid, dose: Dose) -> Histogram | None:
+def dvh_of(lines: ScanLines, dose: Dose) -> Dvh | None:
     """None when the whole structure is outside the grid."""
-    volume_ml, axes = solid.volume_ml, solid.outlines.axes
+    volume_ml, axes = lines.volume_ml, lines.outlines.axes
     count = int(np.clip(volume_ml / _POINT_ML, *_POINTS))
-    points, planes = solid.points(count)
+    points, planes = lines.points(count)
     gy, ml = dose.at(points @ axes), np.full(count, volume_ml / count)
     if np.isnan(gy).all():
         return None
@@ -78,8 +80,8 @@ def histogram_of(solid: Solid, dose: Dose) -> Histogram | None:
         # A lung's hottest 0.03 ml is one such point, so the region around the hottest is sampled again, finely.
         hottest = np.argpartition(np.nan_to_num(gy, nan=-1), -_HOTTEST_POINTS)[-_HOTTEST_POINTS:]
         reach_mm = 3 * np.cbrt(1000 * ml[0])
-        low_mm, high_mm = _windows(points[hottest, :2], planes[hottest], len(solid.row_pitch_mm), reach_mm)
-        part = solid.within(low_mm, high_mm)
+        low_mm, high_mm = _windows(points[hottest, :2], planes[hottest], len(lines.row_pitch_mm), reach_mm)
+        part = lines.within(low_mm, high_mm)
         kept = ~np.all((points[:, :2] >= low_mm[planes]) & (points[:, :2] <= high_mm[planes]), axis=1)
         if kept.any() and part.volume_ml:
             fine = int(np.clip(part.volume_ml / _FINE_ML, _POINTS[0] // 4, count * 2))
@@ -87,9 +89,30 @@ def histogram_of(solid: Solid, dose: Dose) -> Histogram | None:
             rest_ml = np.full(kept.sum(), (volume_ml - part.volume_ml) / kept.sum())
             ml = np.append(rest_ml, np.full(fine, part.volume_ml / fine))
     # The extremes are usually on the surface.
-    gy, ml = np.append(gy, dose.at(solid.vertices @ axes)), np.append(ml, np.zeros(len(solid.vertices)))
+    gy, ml = np.append(gy, dose.at(lines.vertices @ axes)), np.append(ml, np.zeros(len(lines.vertices)))
+    # Inside, the greatest dose is at a voxel's centre.
+    peaks_mm = voxels_above(
+        dose, float(np.nanmax(gy)) * (1 + 1e-6), around_mm=padded(lines.vertices @ axes, _SLAB_REACH_MM)
+    )
+    peaks_gy = dose.at(peaks_mm[lines.outlines.contains(peaks_mm)])
+    gy, ml = np.append(gy, peaks_gy), np.append(ml, np.zeros(len(peaks_gy)))
     known = ~np.isnan(gy)
-    return Histogram.of(gy[known], ml[known]) if ml[known].any() else None
+    return Dvh.of(gy[known], ml[known]) if ml[known].any() else None
+
+
+def voxels_above(dose: Dose, gy: float, around_mm: Floats | None = None) -> Floats:
+    """The centres of the dose voxels that get this much or more: all, or those in the box around some points."""
+    found = []
+    for grid in dose.grids:
+        box = whole(grid.stack.shape) if around_mm is None else box_around(grid.stack, around_mm)
+        if len(dose.grids) == 1 and not dose.phases:
+            block = dose.eqd2.of(grid.gy[box].astype(float)) if dose.eqd2 else grid.gy[box]
+        else:
+            indices = np.moveaxis(np.mgrid[box], 0, -1)
+            block = np.stack([dose.at(grid.stack.to_patient(plane).reshape(-1, 3)) for plane in indices])
+            block = block.reshape(indices.shape[:3])
+        found.append(grid.stack.to_patient(np.argwhere(block >= gy) + [axis.start for axis in box]))
+    return np.concatenate(found)
 
 
 def _windows(points_mm: Floats, planes: Ints, count: int, reach_mm: float) -> tuple[Floats, Floats]:
@@ -100,9 +123,9 @@ def _windows(points_mm: Floats, planes: Ints, count: int, reach_mm: float) -> tu
     return minimum_filter1d(low_mm, 3, axis=0), maximum_filter1d(high_mm, 3, axis=0)
 
 
-def shifted_histograms(solid: Solid, dose: Dose, shift_mm: float) -> list[Histogram]:
+def shifted_dvhs(lines: ScanLines, dose: Dose, shift_mm: float) -> list[Dvh]:
     """With the structure moved this far in each of 26 directions; none if any of those takes it out of the grid."""
-    points_mm = solid.points(_SHIFTED_POINTS)[0] @ solid.outlines.axes
+    points_mm = lines.points(_SHIFTED_POINTS)[0] @ lines.outlines.axes
     gy = dose.at((points_mm + shift_mm * _DIRECTIONS[:, None]).reshape(-1, 3)).reshape(len(_DIRECTIONS), -1)
-    ml = np.full(_SHIFTED_POINTS, solid.volume_ml / _SHIFTED_POINTS)
-    return [] if np.isnan(gy).any() else [Histogram.of(moved, ml) for moved in gy]
+    ml = np.full(_SHIFTED_POINTS, lines.volume_ml / _SHIFTED_POINTS)
+    return [] if np.isnan(gy).any() else [Dvh.of(moved, ml) for moved in gy]
