@@ -115,7 +115,7 @@ def _doubt_of_the_dose(constraint: Constraint, dosimeter: Dosimeter) -> Caveat |
     fewest, most = constraint.fractions
     wanted = str(fewest) if fewest == most else f"{fewest} to {most}"
     # Plans and fraction groups may be given in turn or together. A stated number chooses, but cannot overrule them.
-    groups = [group.fractions or 0 for plan in dose.source.plans for group in plan.fraction_groups.values()]
+    groups = [group.fractions or 0 for plan in dose.source.plans for group in plan.fraction_groups]
     possible = {sum(groups), max(groups)} if len(groups) > 1 and all(groups) else set()
     stated, planned = dosimeter.fractions, dose.fractions
     if stated and stated in possible:
