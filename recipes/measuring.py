@@ -1,12 +1,14 @@
-"""Score the bundled models, contouring each patient once: `python -m recipes.measuring DATA validation|test`.
+"""Score the bundled models on held-out patients.
 
-On the validation patients it sets the manifests' limits on doubt. On the test patients it writes the cards' accuracy,
-and counts the flags. Each patient's scores and picture are kept in runs/measured, so a stopped run goes on.
+    python -m recipes.measuring DATA validation|test [--degraded]
+
+On the test patients it writes the cards' accuracy. With --degraded it also scores six spoilt copies of each scan. Every
+scan's scores are kept in runs/measured, so a stopped run goes on, and `recipes.flags` reads them there.
 """
 
+import argparse
 import json
-import sys
-from collections import defaultdict
+import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -15,119 +17,110 @@ from pathlib import Path
 import numpy as np
 import torch
 
-import contournode
-from benchmarks.flags import LEAST_DICE, LEAST_VESSEL_DICE, MOST_CORONARY_MDA_MM
-from contournode.anatomy.catalogue import Extent, entry_for
-from contournode.anatomy.structures import CORONARIES, standard_name
-from contournode.datasets.resampling import mask_on
+from contournode.anatomy.catalogue import Extent, ShapeKind, entry_for
+from contournode.config import ContouringConfig
+from contournode.errors import ContournodeError
 from contournode.evaluation.metrics import Mask, measure, within_reference_ends
 from contournode.evaluation.scoring import END_INSET_MM
-from contournode.formats.dicom.rtstruct_reader import read_masks
-from contournode.formats.dicom.scan import Scan
-from contournode.formats.nifti import read_nifti
-from contournode.geometry.grids import Grid
+from contournode.formats.dicom.series import files_in, read_scan
+from contournode.geometry.contours import rasterise
+from contournode.geometry.grids import Grid, SliceStack
 from contournode.geometry.volume import Volume
 from contournode.model.folder import BUNDLED, read_manifest, write_manifest
 from contournode.model.manifest import Accuracy
+from contournode.pipeline.contouring import Pipeline
 from contournode.pipeline.region import Region, bounding_box
 from contournode.pipeline.shapes.derived import FROM_NEEDS
 from contournode.pipeline.shapes.fields import region_from
-from recipes.labelling.organs import LAST_OF_TRACHEA_MM
+from contournode.results import StructureSet
+from recipes.degradations import DEGRADATIONS, SpoiltScan
+from recipes.references import LABELS, patient_folders, references
 
-LABELS, MEASURED = Path("runs/labels"), Path("runs/measured")
-PATIENTS = {
-    "validation": ["varied/LCTSC-Test-S1-202", "varied/QIN-LSC-0028", "varied/LIDC-IDRI-0002"],
-    "test": ["contoured/*", "varied/LCTSC-Test-S1-203", "varied/QIN-LSC-0064"],
-}
+MEASURED = Path("runs/measured")
 COHORTS = {
     "thoracic": "NSCLC-Radiomics, clinicians' contours",
     "cardiac": "NSCLC-Radiomics, model-labelled",
     "chest": "Three collections, model-labelled",
 }
-CONSTRUCTED = "constructed"
-DOUBT_MARGIN, DISAGREEMENT_MARGIN = 1.35, 2  # over the most on any validation patient
 
 
 @dataclass(frozen=True)
 class Score:
+    """A degraded scan gets only what says whether a contour is bad. A constructed structure gets only `mda_mm`."""
+
     patient: str
-    model: str
+    condition: str
     structure: str
-    dice: float
+    is_drawn: bool = False
+    dice: float = 0
     hd95_mm: float = np.inf
     mda_mm: float = np.inf
     shared_dice: float = 0  # on the slices that both drew
     doubt: float | None = None
     stage_dice: float | None = None
     flags: tuple[str, ...] = ()
-
-    @property
-    def is_bad(self) -> bool:
-        if self.structure in CORONARIES:
-            return self.mda_mm > MOST_CORONARY_MDA_MM
-        tolerated = entry_for(self.structure).tolerance.dice if self.model == "chest" else None
-        return self.dice < (tolerated or LEAST_DICE.get(self.structure, LEAST_VESSEL_DICE))
+    scan_flags: tuple[str, ...] = ()
 
 
-def references(folder: Path, scan: Scan) -> Iterator[tuple[str, str, Mask]]:
-    """The model that draws each structure, its name, and its reference."""
-    organs = read_manifest(BUNDLED / "thoracic").labels
-    for path in folder.glob("rtstruct.dcm"):
-        masks = {standard_name(name): mask for name, mask in read_masks(path, scan).items()}
-        yield from (("thoracic", name, masks[name]) for name in organs if name in masks)
-    for model in COHORTS:
-        if (path := LABELS / model / f"{folder.name}.nii.gz").exists():
-            values, stack = read_nifti(path)
-            labels = read_manifest(BUNDLED / model).labels
-            masks = {name: values == number for number, name in enumerate(labels, start=1)}
-            if "Trachea" in masks and len(slices := np.flatnonzero(masks["Trachea"].any(axis=(1, 2)))):
-                end = slice(slices[0] - round(LAST_OF_TRACHEA_MM / stack.thicknesses_mm[0]), slices[0])
-                masks["Trachea"][end] = masks["Bronchus_Prox"][end]
-            for name in labels:
-                if masks[name].any():
-                    is_aligned = stack.shape == scan.stack.shape and np.allclose(
-                        stack.corners_mm(), scan.stack.corners_mm(), atol=0.1
-                    )
-                    yield model, name, masks[name] if is_aligned else mask_on(scan.stack, masks[name], stack)
-
-
-def score(contourer: contournode.Contourer, folder: Path) -> Iterator[Score]:
-    result = contourer.contour(folder / "ct")
-    result.save_preview(MEASURED / f"{folder.name}.png")
-    print(folder.name, len(result), *result.summary, result.left_out, flush=True)
-    assert isinstance(result.image, Scan)
-    result.write_rtstruct(MEASURED / f"{folder.name}.dcm")
-    parts = {}
-    for model, name, reference in references(folder, result.image):
-        if model == "cardiac":
-            parts[name] = reference
+def score(pipeline: Pipeline, patient: str, condition: str, clean: SpoiltScan) -> Iterator[Score]:
+    case = DEGRADATIONS[condition](clean, np.random.default_rng(zlib.crc32(patient.encode())))
+    constructed = [name for name in pipeline.names if _is_placed(name, case) and condition == "clean"]
+    try:
+        result = pipeline.contour(case.hu, case.stack, only=[*case.references, *constructed])
+    except ContournodeError:
+        yield from (Score(patient, condition, name) for name in case.references)
+        return
+    for name, reference in case.references.items():
         if name not in result:
-            if entry_for(name).not_for_sex != result.image.header.get("PatientSex", ""):
-                yield Score(folder.name, model, name, 0)
+            yield Score(patient, condition, name)
             continue
-        drawn, mask = result[name], result[name].mask
-        if entry_for(name).extent is Extent.OPEN_ENDED and model == "thoracic":
-            reference, mask = within_reference_ends(reference, mask, result.stack, inset_mm=END_INSET_MM)
-        agreement = measure(reference, mask, result.stack)
-        both = reference.any(axis=(1, 2)) & mask.any(axis=(1, 2))
-        sizes = np.count_nonzero(reference[both]) + np.count_nonzero(mask[both])
+        drawn = result[name]
+        mask = rasterise(case.on_clean_slices(drawn.contours, clean.stack), clean.stack)
         yield Score(
-            folder.name,
-            model,
+            patient,
+            condition,
             name,
-            agreement.dice or 0,
-            np.inf if agreement.hd95_mm is None else agreement.hd95_mm,
-            np.inf if agreement.mda_mm is None else agreement.mda_mm,
-            2 * int(np.count_nonzero(reference[both] & mask[both])) / max(int(sizes), 1),
+            True,
+            *_agreement(name, reference, mask, clean.stack, with_distances=condition == "clean"),
             drawn.doubt,
             drawn.stage_dice,
             tuple(flag.kind for flag in drawn.flags),
+            tuple(flag.kind for flag in result.scan_flags),
         )
-    for name, distance_mm in constructed_errors_mm(result, parts) if parts else ():
-        yield Score(folder.name, CONSTRUCTED, name, 0, mda_mm=distance_mm)
+    for name, distance_mm in _constructed_errors_mm(result, constructed, case.references):
+        yield Score(patient, condition, name, mda_mm=distance_mm)
 
 
-def constructed_errors_mm(result: contournode.Result, parts: dict[str, Mask]) -> Iterator[tuple[str, float]]:
+def _agreement(
+    name: str, reference: Mask, mask: Mask, stack: SliceStack, *, with_distances: bool
+) -> tuple[float, float, float, float]:
+    """Dice, HD95, mean distance, and Dice on the slices that both drew."""
+    entry = entry_for(name)
+    if entry.extent is Extent.OPEN_ENDED and name in LABELS["thoracic"]:
+        reference, mask = within_reference_ends(reference, mask, stack, inset_mm=END_INSET_MM)
+    wanted, drawn, shared = (
+        np.array(list(map(np.count_nonzero, each))) for each in (reference, mask, reference & mask)
+    )
+    dice, shared_dice = (
+        2 * int(shared.sum()) / max(int((wanted + drawn)[slices].sum()), 1)
+        for slices in (slice(None), (wanted > 0) & (drawn > 0))
+    )
+    if not with_distances and entry.shape is not ShapeKind.CORONARY:
+        return dice, np.inf, np.inf, shared_dice
+    found = measure(reference, mask, stack)
+    hd95_mm, mda_mm = (np.inf if mm is None else mm for mm in (found.hd95_mm, found.mda_mm))
+    return dice, hd95_mm, mda_mm, shared_dice
+
+
+def _is_placed(name: str, case: SpoiltScan) -> bool:
+    """Whether it is a valve or a node, and the references have all that it is built from."""
+    entry = entry_for(name)
+    return bool(entry.needs and entry.position_error_mm) and case.references.keys() >= set(entry.needs)
+
+
+def _constructed_errors_mm(
+    result: StructureSet, names: list[str], parts: dict[str, Mask]
+) -> Iterator[tuple[str, float]]:
     """How far each valve's and node's centre lies from that of one built from the reference's chambers and vessels."""
 
     @cache
@@ -140,65 +133,62 @@ def constructed_errors_mm(result: contournode.Result, parts: dict[str, Mask]) ->
             Volume(torch.from_numpy(mask)[None], result.stack).resample(grid, outside=0)[0].numpy() - 0.5, grid
         )
 
-    for name in result:
-        if (entry := entry_for(name)).needs and entry.position_error_mm:
-            wanted = FROM_NEEDS[entry.shape](*map(region, entry.needs), **entry.parameters)
-            yield name, float(np.linalg.norm(wanted.centre_mm - region(name).centre_mm))
+    for entry in [entry_for(name) for name in names if name in result]:
+        wanted = FROM_NEEDS[entry.shape](*map(region, entry.needs), **entry.parameters)
+        yield entry.name, float(np.linalg.norm(wanted.centre_mm - region(entry.name).centre_mm))
 
 
 def _median(values: list[float]) -> float | None:
     return round(middle, 3) if np.isfinite(middle := float(np.median(values))) else None
 
 
-def record(scores: list[Score], split: str) -> None:
+def report(scores: list[Score], split: str) -> None:
+    print("| Structure | Patients | Median Dice | Mean | Lowest | On shared slices | Median distance (mm) | Largest |")
     for model, cohort in COHORTS.items():
-        manifest = read_manifest(BUNDLED / model)
-        by_name: dict[str, list[Score]] = defaultdict(list)
-        for each in scores:
-            by_name[each.structure] += [each] * (each.model == model)
-        rows, limits, least = [], {}, {}
-        for name in filter(by_name.get, manifest.labels):
-            own = by_name[name]
+        rows = []
+        for name in LABELS[model]:
+            own = [each for each in scores if each.structure == name]
+            if model == "thoracic" and split == "test":
+                own = [each for each in own if each.patient.startswith("LUNG1")]  # the others' are model-labelled
+            if not own:
+                continue
             dice, hd95_mm, mda_mm, shared = (
                 _median([getattr(each, key) for each in own]) for key in ("dice", "hd95_mm", "mda_mm", "shared_dice")
             )
-            left_out = sum(each.doubt is None for each in own)
-            rows.append(
-                Accuracy(
-                    cohort=cohort,
-                    structure=name,
-                    patients=len(own),
-                    dice=dice or 0,
-                    hd95_mm=hd95_mm,
-                    mda_mm=mda_mm,
-                    left_out=left_out,
-                )
-            )
-            if doubts := [each.doubt for each in own if each.doubt]:
-                limits[name] = round(min(DOUBT_MARGIN * max(doubts), 1), 3)
-            if agreements := [each.stage_dice for each in own if each.stage_dice]:
-                least[name] = round(max(1 - DISAGREEMENT_MARGIN * (1 - min(agreements)), 0), 3)
-            print(f"| `{name}` | {len(own)} | {dice} | {min(each.dice for each in own):.2f} | {shared} | {mda_mm} |")
-        tuned: dict[str, object] = {"doubt_limits": limits, "least_stage_dice": least}
-        update = {"accuracy": tuple(rows)} if split == "test" else tuned
-        write_manifest(BUNDLED / model, manifest.model_copy(update=update))
-    for name in dict.fromkeys(each.structure for each in scores if each.model == CONSTRUCTED):
+            figures = {"dice": dice or 0, "hd95_mm": hd95_mm, "mda_mm": mda_mm}
+            left_out = sum(not each.is_drawn for each in own)
+            rows.append(Accuracy(cohort=cohort, structure=name, patients=len(own), left_out=left_out, **figures))
+            dices, farthest_mm = [each.dice for each in own], max(each.mda_mm for each in own)
+            cells = (len(own), dice, f"{np.mean(dices):.3f}", f"{min(dices):.2f}", shared, mda_mm, f"{farthest_mm:.1f}")
+            print(f"| `{name}` | {' | '.join(map(str, cells))} |")
+        if split == "test":
+            write_manifest(BUNDLED / model, read_manifest(BUNDLED / model).model_copy(update={"accuracy": tuple(rows)}))
+    for name in dict.fromkeys(each.structure for each in scores if entry_for(each.structure).needs):
         print(f"`{name}` lies {_median([each.mda_mm for each in scores if each.structure == name])} mm off.")
-    for word, is_bad in (("bad", True), ("good", False)):
-        these = [each for each in scores if each.doubt is not None and each.is_bad == is_bad]
-        print(f"Flagged: {sum(bool(each.flags) for each in these)} of {len(these)} {word} contours.")
 
 
-def main(data: Path, split: str) -> None:
-    contourer, scores = contournode.Contourer(), []
-    for folder in (folder for pattern in PATIENTS[split] for folder in sorted(data.glob(pattern))):
-        path = MEASURED / contourer.model_version / f"{folder.name}.json"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(list(map(asdict, score(contourer, folder)))))
-        scores += [Score(**row) for row in json.loads(path.read_text())]
-    record(scores, split)
+def read_scores(split: str) -> list[Score]:
+    return [Score(**row) for path in sorted((MEASURED / split).glob("*.json")) for row in json.loads(path.read_text())]
+
+
+def main(data: Path, split: str, conditions: list[str]) -> None:
+    pipeline = Pipeline(ContouringConfig(), withhold_failed=False)
+    (MEASURED / split).mkdir(parents=True, exist_ok=True)
+    for folder in patient_folders(data, split):
+        paths = {condition: MEASURED / split / f"{folder.name}-{condition}.json" for condition in conditions}
+        if lacking := {condition: path for condition, path in paths.items() if not path.exists()}:
+            scan = read_scan(files_in(folder / "ct"))
+            clean = SpoiltScan(scan.hu, scan.stack, references(folder, scan))
+            for condition, path in lacking.items():
+                path.write_text(json.dumps(list(map(asdict, score(pipeline, folder.name, condition, clean)))))
+                print(folder.name, condition, flush=True)
+    report([each for each in read_scores(split) if each.condition == "clean"], split)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("split", choices=("validation", "test"))
+    parser.add_argument("--degraded", action="store_true")
+    arguments = parser.parse_args()
+    main(arguments.data, arguments.split, list(DEGRADATIONS) if arguments.degraded else ["clean"])
