@@ -123,11 +123,17 @@ class Template(BaseModel):
         return labels
 
     @property
-    def roi_names(self) -> dict[str, str]:
-        """For each written ROI that is a model's structure unchanged, that structure's name."""
+    def copies(self) -> dict[str, str | None]:
+        """For each step, the model's structure of which it is an unchanged copy, or None."""
         copied: dict[str, str | None] = {}
         for entry in self.steps:
             copied[entry.name] = copied.get(entry.united[0], entry.united[0]) if entry.is_copy else None
+        return copied
+
+    @property
+    def roi_names(self) -> dict[str, str]:
+        """For each written ROI that is a model's structure unchanged, that structure's name."""
+        copied = self.copies
         return {entry.name: drawn for entry in self.structures if entry.write and (drawn := copied[entry.name])}
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
+from contournode.anatomy.structures import organ_name, spelling_key
 from contournode.geometry.contours import Roi
 from contournode.results import Note, NoteKind, StructureSet
 
@@ -11,8 +12,9 @@ _LONGEST_NAME = 64
 
 
 def kept_apart(result: StructureSet, clinic_rois: Sequence[Roi]) -> StructureSet:
-    """Ours give way: a name that clashes gains a suffix, and the clinic's outline stays the only external one."""
+    """Ours give way: one that the clinic has under any name gains a suffix, and theirs stays the only external."""
     theirs = {roi.structure.name.strip().casefold() for roi in clinic_rois}
+    meanings = {_meaning(roi.structure.name) for roi in clinic_rois}
     taken = theirs | {name.casefold() for name in result}
     has_external = any(roi.structure.interpreted_type == "EXTERNAL" for roi in clinic_rois)
     structures = []
@@ -20,7 +22,7 @@ def kept_apart(result: StructureSet, clinic_rois: Sequence[Roi]) -> StructureSet
         label = drawn.structure
         if has_external and label.interpreted_type == "EXTERNAL":
             label = replace(label, interpreted_type="ORGAN")
-        if label.name.casefold() in theirs:
+        if _meaning(label.name) in meanings:
             if not drawn.contours:
                 continue
             suffixes = (f"_auto{number if number > 1 else ''}" for number in count(1))
@@ -31,3 +33,7 @@ def kept_apart(result: StructureSet, clinic_rois: Sequence[Roi]) -> StructureSet
     sentences = [remark for roi in clinic_rois for remark in roi.remarks]
     notes = (Note(None, NoteKind.CLINIC_SET, f"In what was made from the clinic's set: {each}") for each in sentences)
     return replace(result, structures=structures, set_notes=(*result.set_notes, *notes))
+
+
+def _meaning(name: str) -> str:
+    return organ_name(name) or spelling_key(name)

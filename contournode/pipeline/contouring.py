@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from contournode.anatomy.catalogue import entry_for
+from contournode.anatomy.catalogue import Conventions, entry_for
 from contournode.anatomy.structures import BODY, structure_named
 from contournode.config import ContouringConfig
 from contournode.config.templates import Template
@@ -209,7 +209,8 @@ class Pipeline:
             own_flags, provenance = tuple(flag for flag in flags if flag.structure == name), ""
             if member := self._registry.drawn_by.get(name):
                 caution = _NOT_EVALUATED if name in member.manifest.unevaluated else ""
-                provenance = f"{caution} {member.manifest.card.roi_note}".strip()
+                holds = entry_for(name).holds if member.manifest.conventions is Conventions.CATALOGUE else ""
+                provenance = " ".join(filter(None, (holds, caution, member.manifest.card.roi_note)))
             notes = found.notes(name) if name in found.shapes else ()
             structure = structure_named(name)
             drawn[name] = DrawnStructure(structure, traced[name], found.stack, own_flags, notes, provenance, name)

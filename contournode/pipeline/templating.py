@@ -1,11 +1,12 @@
 """Turn what the node drew into what a template asks for."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from contournode.anatomy.structures import Structure
-from contournode.anatomy.targets import fills
+from contournode.anatomy.structures import Structure, organ_name
+from contournode.anatomy.targets import TARGET_KINDS, fills, target_in, target_kind
 from contournode.config.template_entries import TemplateEntry
 from contournode.config.templates import Template
 from contournode.errors import UnsafeScanError
@@ -39,17 +40,29 @@ _Step = _Made | _Awaited | Note
 
 
 def apply_template(drawn: StructureSet, template: Template, clinic_rois: Sequence[Roi] | None = None) -> StructureSet:
-    """The clinic's ROIs fill its placeholders. Raises UnsafeScanError when none of its contours can be made."""
+    """The clinic's ROIs fill its placeholders, and what is derived from an organ is built on the clinic's.
+
+    Raises UnsafeScanError when none of its contours can be made.
+    """
     stack, labels, copies = drawn.stack, template.labels, template.roi_names
     made: dict[str, _Step] = {note.structure: note for note in drawn.set_notes if note.structure}
     made |= {name: _Made(tuple(structure.contours), stack, (name,)) for name, structure in drawn.items()}
     structures, absent, notes = [], [], [note for note in drawn.set_notes if note.structure is None]
+    organs = _organs_among(clinic_rois or (), stack)
+    theirs = dict(organs)  # under the names by which entries ask for them
     for entry in template.steps:
+        same_organ = organs.get(organ_name(entry.name) or "")
+        # What will stand beside the clinic's organ as NAME_auto is the node's work alone.
+        offered = made if entry.is_copy or same_organ else made | theirs
         inputs = {
-            name: made.get(name) or Note(name, NoteKind.LEFT_OUT, "no model in service draws it")
+            name: offered.get(name) or Note(name, NoteKind.LEFT_OUT, "no model in service draws it")
             for name in entry.inputs
         }
         shape = made[entry.name] = _filled(entry, clinic_rois or (), stack) if entry.empty else _make(entry, inputs)
+        if stand_in := same_organ or (entry.is_copy and theirs.get(entry.united[0])):
+            theirs[entry.name] = stand_in
+        if entry.empty and entry.name in TARGET_KINDS:
+            notes += _passed_over(entry.name, clinic_rois or ())
         if not entry.write or (entry.empty and isinstance(shape, _Made)):
             continue
         if isinstance(shape, _Awaited):
@@ -76,10 +89,29 @@ def apply_template(drawn: StructureSet, template: Template, clinic_rois: Sequenc
 
 def _filled(entry: TemplateEntry, clinic_rois: Sequence[Roi], stack: SliceStack) -> _Step:
     rois = [roi for roi in clinic_rois if roi.contours and fills(roi.structure, entry.name)]
-    if not rois:
-        return _Awaited(entry.name)
+    return _united(rois, entry.name, stack) if rois else _Awaited(entry.name)
+
+
+def _passed_over(kind: str, clinic_rois: Sequence[Roi]) -> list[Note]:
+    labels = (roi.structure for roi in clinic_rois)
+    names = [label.name for label in labels if target_in(label.name) == kind and not target_kind(label)]
+    text = f"The clinic's {' and '.join(names)} counted as a planning aid, and not as a {kind}."
+    return [Note(None, NoteKind.CLINIC_SET, text)] if names else []
+
+
+def _organs_among(clinic_rois: Sequence[Roi], stack: SliceStack) -> dict[str, _Made]:
+    """One under the node's own name comes first. Others that mean one organ are united."""
+    drawn = {roi.structure.name: roi for roi in clinic_rois if roi.contours}
+    claims: dict[str, list[Roi]] = defaultdict(list)
+    for name, roi in drawn.items():
+        if organ := organ_name(name, among=drawn):
+            claims[organ].append(roi)
+    return {organ: _united([drawn[organ]] if organ in drawn else rois, organ, stack) for organ, rois in claims.items()}
+
+
+def _united(rois: Sequence[Roi], name: str, stack: SliceStack) -> _Made:
     solid = SlicePolygons.union([SlicePolygons.from_contours(roi.contours, stack) for roi in rois])
-    return _Made(solid.contours(), stack, (), entry.name, tuple(roi.structure.name for roi in rois))
+    return _Made(solid.contours(), stack, (), name, tuple(roi.structure.name for roi in rois))
 
 
 def _make(entry: TemplateEntry, inputs: dict[str, _Step]) -> _Step:

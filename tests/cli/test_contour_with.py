@@ -121,3 +121,47 @@ def test_without_a_drawn_gtv_it_stays_a_placeholder():
     assert alone.volumes_ml == {"GTV": 0, "Lungs-GTV": 0, "PTV": 0, "Lung_L": 4.8} and not alone.notes
     assert list(beside_an_empty_one) == ["Lungs-GTV", "PTV", "Lung_L_auto2"]
     assert "no GTV is drawn in the clinic's set" in beside_an_empty_one.summary[0]
+
+
+def merged(tmp_path, entries, rois):
+    scan = read_scan(save_images(tmp_path / "ct", make_images(STACK)))
+    ours = {
+        "Lung_L": square(0, 20),
+        "Lung_R": square(30, 50),
+        "Esophagus": square(22, 26),
+        "SpinalCord": square(52, 56),
+    }
+    drawn = [DrawnStructure(STRUCTURES[name], roi("", "", ring).contours, STACK) for name, ring in ours.items()]
+    template = Config(templates={"t": {"structures": entries}}).templates["t"]
+    theirs = read_clinic_set(clinics_file(tmp_path / "theirs.dcm", scan, rois), scan, template).rois
+    return kept_apart(apply_template(StructureSet(STACK, drawn), template, theirs), theirs)
+
+
+def test_a_derived_structure_is_built_on_the_clinics_organ_under_any_synonym(tmp_path):
+    entries = ["Lung_L", "Lung_R", "Lungs", "Lungs-GTV", {"name": "Gullet", "source": "Esophagus"}, "SpinalCord"]
+    entries += [{"name": f"{name}_PRV", "source": name, "margin_mm": 1} for name in ("Gullet", "SpinalCord")]
+    rois = [roi("Lt Lung", "", square(0, 10)), roi("Oesophagus", "", square(40, 44)), roi("SpinalCanal", "")]
+    result = merged(tmp_path, entries, [*rois, roi("GTVn_4R+7", "GTV", square(0, 5)), roi("GTV+2cm", "", square(0, 9))])
+    assert list(result) == [
+        "Lung_L_auto",
+        "Lung_R",
+        "Lungs",
+        "Lungs-GTV",
+        "Gullet",
+        "SpinalCord_auto",
+        "Gullet_PRV",
+        "SpinalCord_PRV",
+    ]
+    volumes_ml = [result[name].volume_ml for name in ("Lung_L_auto", "Lungs", "Lungs-GTV")]
+    assert volumes_ml == pytest.approx([4.8, 6.0, 5.7], rel=0.01)
+    assert result["Gullet_PRV"].mask[3, 42, 42] and not result["Gullet_PRV"].mask[3, 24, 24]
+    assert "clinic's Oesophagus" in result["Gullet_PRV"].provenance
+    assert result["SpinalCord_PRV"].mask[3, 54, 54]  # theirs is empty
+    assert "GTV+2cm" in result.set_notes[0].text
+
+
+def test_what_is_named_auto_is_the_nodes_work_alone(tmp_path):
+    rois = [roi("Total lung", "", square(0, 30)), roi("Lung L", "", square(0, 10)), roi("GTV", "GTV", square(0, 10))]
+    result = merged(tmp_path, ["Lungs", "Lungs-GTV"], rois)
+    assert result.volumes_ml == pytest.approx({"Lungs_auto": 9.6, "Lungs-GTV": 9.6}, rel=0.01)
+    assert "Total lung" in result["Lungs-GTV"].provenance and "clinic" not in result["Lungs_auto"].provenance

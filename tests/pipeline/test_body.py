@@ -103,3 +103,19 @@ def test_a_thin_patients_rib_is_not_taken_for_a_clamp():
     lung = Region(np.where(lung_at(x, y), 5, -5).astype(np.float32), grid)
     body = rasterise(trace_coarsely(body_field(planning_volume(hu, STACK), [lung]), STACK), STACK)
     assert body[rib].mean() > 0.95
+
+
+def test_air_under_an_intact_skin_is_inside():
+    hu = trunk_hu()
+    rind = (np.hypot(X / 136, Y / 96) < 1) & (np.hypot(X / 122, Y / 82) > 1)
+    hu[rind & (Y < 0) & (X % 40 < 32)] = -900
+    assert (body_of(hu) & PATIENT).sum() > 0.99 * PATIENT.sum()
+
+
+def test_air_under_a_mask_or_over_a_curved_couch_is_outside():
+    hu, shell = trunk_hu(), np.hypot(X / 100, Y / 115)
+    hu[(shell < 1) & (shell > 0.985) & (Y < 0) & ~PATIENT] = 0
+    hu[(np.abs(X) < 25) & (Y > 80)] = -1000
+    hu[(np.abs(Y - 94 + X**2 / 2000) < 2) & (np.abs(X) < 190) & (hu < -500)] = 0
+    body = body_of(hu)
+    assert not body[(Y < -104) | (Y > 96)].any() and not body[(np.abs(X) < 12) & (Y > 86)].any()

@@ -9,6 +9,7 @@ from pydicom.charset import convert_encodings
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_sequence_item
 
+from contournode.anatomy.structures import Structure, organ_name
 from contournode.anatomy.targets import fills
 from contournode.config.templates import Template
 from contournode.errors import ContournodeError
@@ -22,7 +23,7 @@ _UTF8 = "ISO_IR 192"
 
 @dataclass(frozen=True, eq=False)
 class ClinicSet:
-    rois: tuple[Roi, ...]  # only those that fill the template's placeholders have their contours
+    rois: tuple[Roi, ...]  # only those on which the template builds have their contours
     uid: str
     definitions: Sequence
     observations: Sequence
@@ -54,14 +55,21 @@ def read_clinic_set(path: Path, scan: Scan, template: Template | None = None) ->
         encoded.is_implicit_VR = encoded.is_little_endian = True
         for item in drawings:
             write_sequence_item(encoded, item, convert_encodings(scan.header.get("SpecificCharacterSet")))
-    placeholders = [entry.name for entry in template.steps if entry.empty] if template else []
+    names = [roi.structure.name for roi in stored if template and _is_an_input(roi.structure, template)]
     # A name that repeats has its ROI number added, and is asked for without.
-    names = [roi.structure.name for roi in stored if any(fills(roi.structure, name) for name in placeholders)]
     placed = read_rois(path, scan, only={*names, *(name.rpartition(" (")[0] for name in names)}) if names else []
     by_name = {roi.structure.name: roi for roi in placed}
     rois = tuple(by_name.get(roi.structure.name) or Roi(roi.structure, ()) for roi in stored)
     uid, last_number = str(optional(dataset, "SOPInstanceUID") or ""), max(numbers, default=0)
     return ClinicSet(rois, uid, definitions, observations, encoded.getvalue(), last_number, scan)
+
+
+def _is_an_input(roi: Structure, template: Template) -> bool:
+    if any(entry.empty and fills(roi, entry.name) for entry in template.steps):
+        return True
+    copied = template.copies
+    built_on = {copied.get(name) or name for entry in template.steps if not entry.is_copy for name in entry.inputs}
+    return (organ := organ_name(roi.name)) is not None and organ in map(organ_name, built_on)
 
 
 def _patient(dataset: Dataset) -> str:

@@ -17,6 +17,7 @@ from contournode.pipeline.region import IN_SLICE, SURE, Region, bounding_box, di
 _PIXEL_MM = 2.0
 _SKIN_HU = -450  # halfway between air and the fat under the skin
 _HU_PER_LOGIT = 80
+_THINNEST_SKIN_HU = -600  # over three pixels, which takes about 2.5 mm of tissue
 _SOLID_HU = -250
 _DENSEST_FLESH_HU = 130
 _HARDWARE_HU = 80  # no skin is so dense
@@ -27,6 +28,7 @@ _METAL_HU = 2500
 _STREAK_PIXELS = 22  # so far from an implant, flesh can look as dense as hardware
 _NARROW_PIXELS, _WIDE_PIXELS = 2, 6  # half the widths of the channels that are closed always, and for a reason
 _NEIGHBOURS_MM = 8  # to the slices that show what a streak hides
+_BY_THE_COUCH_MM = 20
 _LIMB_MM = 26  # a piece that is nowhere this thick is a part of the couch, a cable or a mask
 _THICKEST_BOARD_MM = 30
 _BOARD_OVERHANG_MM = 36
@@ -66,6 +68,8 @@ def _inside(hu: NDArray[np.float32], in_organs: Mask, cut_edge: Mask, pixel_mm: 
     """The patient, and the hardware that was taken off the skin."""
     solid = dilated(eroded(hu > _SOLID_HU)) | in_organs
     solid |= holes_in_slices(solid)
+    solid |= _pockets(hu, solid, pixel_mm)
+    solid |= holes_in_slices(solid)
     streaked = dilated(
         (hu > _METAL_HU) & eroded(_closed(solid, _WIDE_PIXELS), _THICKEST_HARDWARE_PIXELS), _STREAK_PIXELS
     )
@@ -78,6 +82,34 @@ def _inside(hu: NDArray[np.float32], in_organs: Mask, cut_edge: Mask, pixel_mm: 
     # Where a hinge stands alone, it holds no flesh.
     solid = _pieces_holding(solid, eroded((hu > _SOLID_HU) & (hu < _DENSEST_FLESH_HU), 2), IN_SLICE)
     return _pieces_holding(solid, eroded(solid, round(_LIMB_MM / 2 / pixel_mm))), hardware
+
+
+def _pockets(hu: NDArray[np.float32], solid: Mask, pixel_mm: float) -> Mask:
+    """Air under the skin, with the skin over it. A mask or a sheet that encloses air is thinner, or denser."""
+    flesh = hu > _SKIN_HU
+    walls = flesh & (ndimage.uniform_filter(hu.clip(AIR_HU, 0), (1, 3, 3)) > _THINNEST_SKIN_HU)
+    air = holes_in_slices(walls | solid) & ~solid
+    if not air.any():
+        return air
+    pockets, count = ndimage.label(dilated(air, 2) & ~solid & (air | flesh), IN_SLICE)
+    is_wall = (pockets > 0) & flesh
+    owners = pockets[is_wall]
+    sizes = np.bincount(owners, minlength=count + 1)
+    is_skin = np.bincount(owners, hu[is_wall] > _HARDWARE_HU, count + 1) < 0.2 * sizes
+    is_low = np.broadcast_to(_beside_the_couch(solid | air, flesh, round(_BY_THE_COUCH_MM / pixel_mm)), air.shape)
+    is_skin &= np.bincount(owners, is_low[is_wall], count + 1) < 0.3 * sizes
+    return np.asarray(is_skin[pockets])
+
+
+def _beside_the_couch(solid: Mask, flesh: Mask, pixels: int) -> Mask:
+    """The rows or columns along the side on which the patient lies, where hollows of the back look like pockets."""
+    patient, couch = (np.argwhere(mask.mean(axis=0) > 0.5) for mask in (solid, flesh & ~dilated(solid, 3)))
+    if not len(patient) or len(couch) < 2 * pixels:
+        return np.zeros(solid.shape[1:], bool)
+    towards = couch.mean(axis=0) - patient.mean(axis=0)
+    axis = np.abs(towards).argmax()
+    down = np.sign(towards[axis])
+    return np.asarray(np.indices(solid.shape[1:])[axis] * down > np.quantile(patient[:, axis] * down, 0.99) - pixels)
 
 
 def _cut_edge(hu: NDArray[np.float32], stack: SliceStack) -> Mask:
