@@ -52,7 +52,7 @@ def test_one_set_holds_the_clinics_rois_unchanged_and_ours_beside_them(tmp_path,
     scan = read_scan(write_phantom(tmp_path / "ct", shape=(52, 100, 100)))
     middle = scan.stack.to_index((80, 30, 0)).round()
     ring, slices = square(-2.5, 2.5) + middle[1:], range(int(middle[0]), int(middle[0]) + 3)
-    rois = [roi("Tumour", "GTV", ring, slices), roi("LUNG_L", "ORGAN", ring), roi("Outline", "EXTERNAL", square(1, 90))]
+    rois = [roi("Tumour", "GTV", ring, slices), roi("LUNG_L", "ORGAN"), roi("Outline", "EXTERNAL", square(1, 90))]
     theirs = clinics_file(tmp_path / "theirs.dcm", scan, rois)
     before = theirs.read_bytes()
     (tmp_path / "node.toml").write_text('[templates.t]\nstructures = ["Body", "Lung_L", "Lungs", "Lungs-GTV"]')
