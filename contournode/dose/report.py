@@ -9,6 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from contournode import own_files
+from contournode.dose.pdf import typeset
 from contournode.dose.table import DoseTable
 from contournode.dose.wording import Json, as_report, dvh_records, round_step
 from contournode.folders import AnyPath
@@ -63,8 +64,12 @@ def report_html(report: Json, patient: str | None = None) -> str:
     )
 
 
+def report_pdf(report: Json, patient: str | None = None) -> bytes:
+    return typeset(with_heading(report, patient), plot_svg(report["curves"], has_legend=False))
+
+
 def report_files(*, has_protocol: bool) -> list[str]:
-    return [PAGE, TABLE, DVHS, PLOT, *[CHECKS] * has_protocol]
+    return [PAGE, PDF, TABLE, DVHS, PLOT, *[CHECKS] * has_protocol]
 
 
 def write_dose_report(table: DoseTable, folder: AnyPath, *, name_patient: bool = False) -> None:
@@ -79,6 +84,7 @@ def write_dose_report(table: DoseTable, folder: AnyPath, *, name_patient: bool =
     patient = patient_line(table.facts.patient_name, table.facts.patient_id) if name_patient else None
     files = {
         PAGE: report_html(report, patient).encode(),
+        PDF: report_pdf(report, patient),
         TABLE: table.as_csv(),
         DVHS: csv_bytes(dvh_records(table)),
         PLOT: plot_svg(report["curves"], every=True).encode(),
