@@ -1,6 +1,8 @@
 """What a file says of itself, where a person picks it from a list."""
 
+import hashlib
 import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from contournode.config.templates import TITLE_FIELD, Template
@@ -25,6 +27,7 @@ class Titles:
     label: str = "AutoContours"
     name: str = "Auto contours"
     description: str = ""
+    shorter_labels: tuple[str, ...] = ()  # for when a mark takes the room; each still tells scan and template apart
 
     def marked(self, result: StructureSet) -> "Titles":
         """With what must be seen at a glance put first, where no limit on length can cut it off."""
@@ -36,20 +39,28 @@ class Titles:
             (True, True): ("PART_UNEVAL_", "PARTIAL, UNEVALUATED MODEL: "),
         }[result.is_partial, is_unevaluated]
         description = " ".join(filter(None, (*result.summary, self.description)))
-        return Titles(label + self.label, name + self.name, description)
+        labels = [label + each for each in (self.label, *self.shorter_labels)]
+        return _with_first_that_fits(labels, name + self.name, description)
 
     def replacing(self, uid: str | None) -> "Titles":
         if uid is None:
             return self
-        return Titles(
-            f"{self.label[: _LABEL_CHARACTERS - 4].rstrip('_')}_new",
+        labels = [f"{each}_new" for each in (self.label, *self.shorter_labels)]
+        last_resort = self.shorter_labels[-1:] or [f"{self.label[: _LABEL_CHARACTERS - 4].rstrip('_')}_new"]
+        return _with_first_that_fits(
+            [*labels, *last_resort],
             f"{self.name[:42]}, replaces earlier set",
             f"Replaces the earlier structure set {uid}. {self.description}".strip(),
         )
 
 
-def titles_for(image: CtImage, template: Template | None) -> Titles:
-    """They say which scan and which template, the scan first, since a mark or a limit may cut off the end."""
+def _with_first_that_fits(labels: Sequence[str], name: str, description: str) -> Titles:
+    first = next((place for place, label in enumerate(labels) if len(label) <= _LABEL_CHARACTERS), 0)
+    return Titles(labels[first], name, description, tuple(labels[first:]) if len(labels) > 1 else ())
+
+
+def titles_for(image: CtImage, template: Template | None, all_templates: Collection[str] = ()) -> Titles:
+    """They say which scan and which template. A name is never shortened to what another template's could be."""
     values = dict.fromkeys(("scan", "series_description", "date"), "") | {
         "template": template.called if template else ""
     }
@@ -62,9 +73,22 @@ def titles_for(image: CtImage, template: Template | None) -> Titles:
     description = " ".join(f"{words}: {{{key}}}." for words, key in facts.items() if values[key])
     description = f"{description} {template.description or ''}" if template else description
     compact = {key: re.sub(r"[^A-Za-z0-9%+-]+", "_", value) for key, value in values.items()}
-    while len(_filled(label, compact)) > _LABEL_CHARACTERS and "{template}" in label and len(compact["template"]) > 4:
-        compact["template"] = _a_letter_shorter(compact["template"])
-    return Titles(_filled(label, compact), _filled(name, values), _filled(description, values))
+    labels = list(_labels(label, compact, set(all_templates) - {values["template"]})) if template else []
+    return _with_first_that_fits(
+        labels or [_filled(label, compact)], _filled(name, values), _filled(description, values)
+    )
+
+
+def _labels(pattern: str, values: dict[str, str], rivals: set[str]) -> Iterator[str]:
+    """Ever shorter: the template loses letters, the scan keeps only its number, and at last a code ends the label."""
+    taken = {each for rival in rivals for each in _abbreviations(rival)}
+    whole, *shorter = _abbreviations(values["template"])
+    names = [whole, *(each for each in shorter if each not in taken)]
+    for scan, least in ((values["scan"], min(4, len(whole))), (values["scan"].rpartition("_")[2], 0)):
+        yield from (_filled(pattern, values | {"scan": scan, "template": each}) for each in names if len(each) >= least)
+    label = _filled(pattern, values)
+    code = hashlib.sha256(label.encode()).hexdigest()[:3].upper()
+    yield from (label[:length] + code for length in range(_LABEL_CHARACTERS - 3, 0, -1))
 
 
 def _about(scan: Scan) -> dict[str, str]:
@@ -81,9 +105,10 @@ def _filled(pattern: str, values: dict[str, str]) -> str:
     return " ".join(TITLE_FIELD.sub(lambda field: values[field[1]], pattern).split()).strip("_, ")
 
 
-def _a_letter_shorter(name: str) -> str:
-    """From its longest word, so that breast_left and breast_right still differ."""
+def _abbreviations(name: str) -> Iterator[str]:
+    """The name, and then a letter fewer each time, from its longest word, so that each word keeps its first."""
     words = name.split("_")
-    longest = max(range(len(words)), key=lambda place: len(words[place]))
-    words[longest] = words[longest][:-1]
-    return "_".join(filter(None, words))
+    yield name
+    while len(longest := max(words, key=len)) > 1:
+        words[words.index(longest)] = longest[:-1]
+        yield "_".join(words)
