@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from contournode.anatomy.structures import BODY
-from contournode.config import load_config
+from contournode.api import Contourer
+from contournode.config import Config, load_config
 from contournode.config.templates import Template
-from contournode.formats.dicom.scan import Scan
 from contournode.geometry.contours import Contour
+from contournode.geometry.image import CtImage
 from contournode.results import DrawnStructure, Note, NoteKind, StructureSet
-from contournode.service.work.contourer import Contourer
 
 
 def checksum(hu: np.ndarray) -> str:
@@ -29,16 +29,16 @@ class LightContourer(Contourer):
     model_version = "light"
     device_name = "cpu"
 
-    def draw(self, scan: Scan, template: Template | None, **_: object) -> StructureSet:
-        self.think(scan)
+    def __init__(self) -> None:
+        self._config = Config()
+
+    def _draw(self, scan: CtImage, template: Template | None, **_: object) -> StructureSet:
+        time.sleep(0.1)  # in place of the networks, so that a kill can land here too
         square = np.array([(2, 2), (2, 9), (9, 9), (9, 2)], dtype=float)
         contours = [Contour(index, square) for index in range(len(scan.hu))]
         body = DrawnStructure(BODY, contours, scan.stack, provenance=checksum(scan.hu), drawn_as=BODY.name)
         notes = tuple(Note(None, NoteKind.SCAN, text) for text in scan.notes)
         return StructureSet(scan.stack, [body], self.model_version, notes)
-
-    def think(self, scan: Scan) -> None:
-        time.sleep(0.1)  # in place of the networks, so that a kill can land here too
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -20,11 +19,11 @@ from pydicom import dcmread
 from pydicom.uid import generate_uid
 from scipy.ndimage import binary_fill_holes
 
+from contournode.api import Contourer
 from contournode.cli.process import tune_libraries
-from contournode.config import ContouringConfig
 from contournode.formats.dicom.series import files_in
-from contournode.service.work.contourer import FileContourer, Options, Outcome
-from contournode.service.work.worker import Models, Task, Worker
+from contournode.service.work.tasks import ResultSummary, SeriesTask
+from contournode.service.work.worker import Models, Worker
 
 _MANY_SLICES = 1300
 _LONG_SCAN_MM = 1950
@@ -97,7 +96,7 @@ def report_in_turns(ct: Path, output: Path) -> None:
     config, first_output = output.with_name("first.toml"), output.with_name("first.dcm")
     config.write_text(f"templates.first.structures = {list(_FIRST_18)}")
     tune_libraries()
-    worker = Worker(Models(partial(FileContourer, ContouringConfig())), abandon=lambda: False)
+    worker = Worker(Models(Contourer), abandon=lambda: False)
     (child,) = multiprocessing.active_children()
     seconds: dict[str, list[float]] = defaultdict(list)
 
@@ -108,11 +107,11 @@ def report_in_turns(ct: Path, output: Path) -> None:
     for _ in range(_ROUNDS):  # in turns, so that all meet the same machine
         note("all, cold", *cold_run(ct, output))
         note("first 18, cold", *cold_run(ct, first_output, "--config", config, "--template", "first"))
-        task = Task(tuple(files_in(ct)), output, Options(), None)
+        task = SeriesTask(tuple(files_in(ct)), output)
         started, before = time.perf_counter(), _kernel_seconds_and_peak_gb(child.pid)[0]
-        outcome = worker.run(task, deadline_seconds=600, abandon=lambda: False)
+        outcome = worker.ask(task, deadline_seconds=600, abandon=lambda: False)
         note("all, in the worker", time.perf_counter() - started, _kernel_seconds_and_peak_gb(child.pid)[0] - before)
-        assert isinstance(outcome, Outcome)
+        assert isinstance(outcome, ResultSummary)
         for stage, taken in outcome.stage_seconds.items():
             seconds[f"  {stage}"].append(taken)
         seconds["pydensecrf"].append(pydensecrf_seconds())

@@ -1,4 +1,4 @@
-"""The Python API, which the `contour` command also runs on.
+"""The Python API, which the `contour` command, cohorts and the node also run on.
 
 Formats are imported where they are used, since pydicom's GDCM sets an environment variable as it loads.
 """
@@ -18,6 +18,7 @@ from contournode.config.templates import Template
 from contournode.config.values import nearest
 from contournode.errors import ConfigError
 from contournode.folders import AnyPath
+from contournode.geometry.contours import Roi
 from contournode.geometry.image import CtImage, Geometry
 from contournode.results import Note, NoteKind, StructureSet
 
@@ -42,7 +43,7 @@ class Result(StructureSet):
     """
 
     image: CtImage
-    _options: "WriteOptions | None" = None
+    write_options: "WriteOptions | None" = None
     _clinic_path: Path | None = None
 
     def write_rtstruct(self, path: AnyPath) -> str:
@@ -82,7 +83,7 @@ class Result(StructureSet):
         path, file_format = Path(path), Format(file_format)
         check_writable(file_format, self.image)
         spare_clinic_set(path, self._clinic_path)
-        return save_result(file_format, path, self.image, self, self._options)
+        return save_result(file_format, path, self.image, self, self.write_options)
 
     def save_preview(self, path: AnyPath) -> None:
         """Save a PNG of the contours over the CT, in three planes."""
@@ -103,6 +104,7 @@ class Contourer:
     Attributes:
         model_version: The versions of all the models, joined by "+".
         device_name: "cpu" or "cuda".
+        names: The structures that the models can draw.
 
     Raises:
         ConfigError: The config or one of its models is wrong.
@@ -114,6 +116,7 @@ class Contourer:
         self._config = config if isinstance(config, Config) else load_config(None if config is None else Path(config))
         self._pipeline = Pipeline(self._config.contouring)
         self.model_version, self.device_name = self._pipeline.model_version, self._pipeline.device_name
+        self.names: Collection[str] = self._pipeline.names
 
     def contour(
         self,
@@ -142,32 +145,37 @@ class Contourer:
             if not isinstance(image, Scan):
                 raise ConfigError("A clinic's structure set goes with a DICOM CT; give the CT's folder.")
             beside = read_clinic_set(clinic_path := Path(with_structures), image, chosen)
-        drawn = self._pipeline.contour(
-            image.hu,
-            image.stack,
-            chosen,
-            only=structures,
-            sex=sex or (optional(header, "PatientSex") if header else None),
-            scan_notes=image.notes,
-            clinic_rois=beside.rois if beside else None,
-        )
+        sex = sex or (optional(header, "PatientSex") if header else None)
+        drawn = self._draw(image, chosen, only=structures, sex=sex, clinic_rois=beside.rois if beside else None)
         drawn = replace(
             drawn,
             structures=[replace(structure, image=image) for structure in drawn.structures],
             set_notes=(Note(None, NoteKind.PARTIAL, "Slices are missing."),) * image.has_gaps + drawn.set_notes,
             frame_of_reference_uid=str(header.FrameOfReferenceUID) if header else None,
         )
-        options = WriteOptions(holes=self._config.contouring.holes, titles=titles_for(image, chosen), beside=beside)
+        titles = titles_for(image, chosen, self._config.templates)
+        options = WriteOptions(holes=self._config.contouring.holes, titles=titles, beside=beside)
         own = {each.name: getattr(drawn, each.name) for each in fields(drawn)}
-        return Result(**own, image=image, _options=options, _clinic_path=clinic_path and clinic_path.absolute())
+        return Result(**own, image=image, write_options=options, _clinic_path=clinic_path and clinic_path.absolute())
+
+    def _draw(
+        self,
+        image: CtImage,
+        template: Template | None,
+        *,
+        only: Collection[str] | None,
+        sex: str | None,
+        clinic_rois: Sequence[Roi] | None,
+    ) -> StructureSet:
+        return self._pipeline.contour(
+            image.hu, image.stack, template, only=only, sex=sex, scan_notes=image.notes, clinic_rois=clinic_rois
+        )
 
     def _check(self, template: Template | None, structures: Collection[str] | None, sex: str | None) -> None:
         if template and structures is not None:
             raise ConfigError("A template lists its own structures; give either template or structures.")
-        if unknown := [name for name in structures or () if name not in self._pipeline.names]:
-            raise ConfigError(
-                f"No model draws {unknown[0]}; the nearest name is {nearest(unknown[0], self._pipeline.names)}."
-            )
+        if unknown := [name for name in structures or () if name not in self.names]:
+            raise ConfigError(f"No model draws {unknown[0]}; the nearest name is {nearest(unknown[0], self.names)}.")
         if sex not in (None, "F", "M", "O"):
             raise ConfigError(f'The sex cannot be {sex!r}; give "F", "M" or "O".')
 

@@ -21,13 +21,13 @@ def demo(
     config: ConfigOption = None,
 ) -> None:
     """Run a whole round trip on loopback: a scanner, the node and a planning system."""
-    contouring = load_config(config).contouring
+    settings = load_config(config)
 
+    from contournode.api import Contourer
     from contournode.service import demo
-    from contournode.service.work import contourer
 
     shown = demo.run_demo(
-        ct_folder, output, partial(contourer.FileContourer, contouring), say=lambda line: print(plain(line), flush=True)
+        ct_folder, output, partial(Contourer, settings), say=lambda line: print(plain(line), flush=True)
     )
     print()
     print_table(("STRUCTURE", "VOLUME (ML)"), ((name, f"{ml:11.1f}") for name, ml in shown.volumes_ml.items()))

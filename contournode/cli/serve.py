@@ -10,7 +10,7 @@ def serve(config: ConfigOption = None) -> None:
     """Run the node: receive CT, contour it, and deliver the structure sets."""
     settings = load_config(config)
 
+    from contournode.api import Contourer
     from contournode.service import node
-    from contournode.service.work import contourer
 
-    node.serve(settings, partial(contourer.FileContourer, settings.contouring))
+    node.serve(settings, partial(Contourer, settings))

@@ -1,9 +1,9 @@
 from pydicom import dcmread
 
-from contournode.config import ContouringConfig
+from contournode.api import Contourer
 from contournode.config.templates import Template
 from contournode.phantoms.thorax import write_phantom
-from contournode.service.work.contourer import FileContourer, Options
+from contournode.service.work.tasks import SeriesTask
 from tests.cli.running import run
 
 SIX_MM_SLICES = (52, 128, 128)
@@ -36,7 +36,7 @@ def test_a_template_shapes_the_file_and_flags_reach_it_and_the_terminal(tmp_path
 def test_the_outcome_maps_written_names_to_the_models(tmp_path):
     files = write_phantom(tmp_path / "ct", shape=SIX_MM_SLICES)
     template = Template(structures=["Lungs", {"name": "Cor", "source": "Heart"}, {"name": "GTV", "empty": True}])
-    outcome = FileContourer(ContouringConfig(device="cpu")).run(files, tmp_path / "rs.dcm", Options(template=template))
+    outcome = SeriesTask(files, tmp_path / "rs.dcm", template=template).run(Contourer())
     assert list(outcome.volumes_ml) == ["Lungs", "Cor", "GTV"]
     assert outcome.roi_names == {"Cor": "Heart"}
     assert (outcome.flags[0].structure, outcome.flags[0].kind) == (None, "thick_slices")

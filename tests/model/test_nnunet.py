@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from contournode.config import load_config
+from contournode.api import contour
 from contournode.formats.dicom.rtstruct_reader import read_masks
 from contournode.formats.dicom.series import read_scan
 from contournode.geometry.grids import Grid
@@ -18,7 +18,6 @@ from contournode.geometry.volume import Volume
 from contournode.model.folder import load_model, read_manifest
 from contournode.model.orientation import Orientation
 from contournode.phantoms.thorax import write_phantom
-from contournode.service.work.contourer import FileContourer
 from tests.ct_files import voxel_centres_mm
 from tests.evaluation.exports import dice, run, thorax_with_lungs, write_nifti
 from tests.model.tiny_nnunet import train_nnunet
@@ -100,7 +99,8 @@ def test_one_config_line_puts_it_into_the_pipeline(results, tmp_path, capsys):
     imported(capsys, results, tmp_path / "lungs")
     (tmp_path / "node.toml").write_text('[contouring]\ncardiac_substructures = false\nthoracic_model = "lungs"\n')
     files = write_phantom(tmp_path / "ct", shape=(52, 100, 100))
-    outcome = FileContourer(load_config(tmp_path / "node.toml").contouring).run(files, tmp_path / "rs.dcm")
+    outcome = contour(files, config=tmp_path / "node.toml")
+    outcome.write_rtstruct(tmp_path / "rs.dcm")
     assert outcome.model_version.startswith("nnunet-") and not capsys.readouterr().out
     scan = read_scan(files)
     masks, x_mm = read_masks(tmp_path / "rs.dcm", scan), voxel_centres_mm(scan.stack)[..., 0]

@@ -11,7 +11,8 @@ from scipy import ndimage
 
 from contournode.anatomy.catalogue import CATALOGUE
 from contournode.anatomy.structures import CARDIAC, CORONARIES, THORACIC, standard_name
-from contournode.config import ContouringConfig
+from contournode.api import Contourer
+from contournode.config import Config, ContouringConfig
 from contournode.config.models import BUNDLED_NAMES
 from contournode.errors import ConfigError, NotOurScanError, UnsafeScanError
 from contournode.evaluation.metrics import within_reference_ends
@@ -24,7 +25,7 @@ from contournode.model.folder import BUNDLED, read_manifest
 from contournode.phantoms.thorax import write_phantom
 from contournode.pipeline.contouring import Pipeline
 from contournode.results import NoteKind
-from contournode.service.work.contourer import FileContourer
+from contournode.service.work.tasks import SeriesTask
 from tests.ct_files import make_stack, store_again, voxel_centres_mm
 from tests.evaluation.exports import dice
 from tests.needs import shared_data
@@ -239,7 +240,7 @@ def test_two_models_may_not_draw_the_same_structure(tmp_path):
 
 def test_the_drawn_phantom_is_contoured_into_a_file(tmp_path):
     files = write_phantom(tmp_path / "ct")
-    outcome = FileContourer(ContouringConfig(device="cpu")).run(files, tmp_path / "result.dcm")
+    outcome = SeriesTask(files, tmp_path / "result.dcm").run(Contourer())
     masks = read_masks(tmp_path / "result.dcm", read_scan(files))
     assert set(masks) == set(outcome.volumes_ml) >= {"Body", *ORGANS}
     assert outcome.stack.shape == masks["Body"].shape
@@ -253,17 +254,16 @@ def test_an_answer_that_is_not_a_number_fails_the_job(tmp_path):
     save_file(weights, folder / "refine.safetensors")
     files = write_phantom(tmp_path / "ct", shape=(52, 100, 100))
     with pytest.raises(UnsafeScanError, match="not numbers"):
-        FileContourer(ContouringConfig(thoracic_model=folder, cardiac_substructures=False)).run(
-            files, tmp_path / "rs.dcm"
+        Contourer(Config(contouring=ContouringConfig(thoracic_model=folder, cardiac_substructures=False))).contour(
+            files
         )
 
 
 def test_a_fault_in_the_bodys_thread_fails_the_job(tmp_path, monkeypatch):
     monkeypatch.setattr("contournode.pipeline.contouring.body_field", Mock(side_effect=MemoryError))
     with pytest.raises(MemoryError):
-        FileContourer(ContouringConfig(cardiac_substructures=False)).run(
-            write_phantom(tmp_path / "ct", shape=(52, 100, 100)), tmp_path / "rs.dcm"
-        )
+        contourer = Contourer(Config(contouring=ContouringConfig(cardiac_substructures=False)))
+        SeriesTask(write_phantom(tmp_path / "ct", shape=(52, 100, 100)), tmp_path / "rs.dcm").run(contourer)
     assert not (tmp_path / "rs.dcm").exists()
 
 

@@ -12,7 +12,6 @@ from contournode.errors import ContournodeError
 from contournode.formats.dicom.rtstruct_reader import read_rois
 from contournode.formats.dicom.series import read_scan
 from contournode.render.slices import MAX_PICTURE_PIXELS, WINDOWS, Slices
-from contournode.service.work.contourer import Options
 from tests.ct_files import ORIENTATIONS, make_scan, make_stack, save_images
 from tests.service.web.scene import BALL_MM, BALL_RADIUS_MM, PIPE_MM, PIPE_RADII_MM, SceneContourer, scene_images
 
@@ -22,7 +21,7 @@ BALL_ON_SCREEN_MM = {"axial": (X, Y), "coronal": (X, -Z), "sagittal": (Y, -Z)}  
 
 def slices_of(folder, images):
     files = save_images(folder, images)
-    SceneContourer(folder).run(files, folder / "rtstruct", Options(allow_gaps=True))
+    SceneContourer(folder).contour(files, allow_gaps=True).write_rtstruct(folder / "rtstruct")
     scan = read_scan(files, allow_gaps=True)
     return Slices(scan, read_rois(folder / "rtstruct", scan))
 

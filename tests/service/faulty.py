@@ -7,16 +7,16 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.light_node import LightContourer
 from contournode.config import load_config
 from contournode.errors import ConfigError, NotOurScanError
+from tests.service.stand_in import StandInContourer
 
 
 class OutOfMemoryError(RuntimeError):
     """Named and derived as torch's is."""
 
 
-class FaultyContourer(LightContourer):
+class FaultyContourer(StandInContourer):
     """Talks to the test through files in a folder."""
 
     def __init__(self, folder):

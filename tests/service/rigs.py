@@ -11,7 +11,6 @@ import numpy as np
 from pydicom import dcmread
 from sqlalchemy import select
 
-from benchmarks.light_node import checksum
 from contournode.config import load_config
 from contournode.formats.dicom.series import read_scan
 from contournode.service.deliver.destinations import destinations_of
@@ -29,6 +28,7 @@ from contournode.storage.states import Action
 from contournode.storage.tables import Job
 from tests.service import peers
 from tests.service.faulty import FaultyContourer
+from tests.service.stand_in import checksum
 
 QUIET = 30
 LONG = PATIENCE * QUIET

@@ -16,28 +16,27 @@ from contournode.formats.dicom.series import read_scan
 from contournode.geometry.contours import Contour, Roi
 from contournode.results import DrawnStructure, Flag, Note, NoteKind, StructureSet
 from contournode.service.routing import model_choices
-from contournode.service.work.contourer import Contourer
 from contournode.service.work.worker import Models
 from tests.ct_files import save_images
 from tests.service import peers
 from tests.service.rigs import Bench
+from tests.service.stand_in import StandInContourer
 
 FLAG = Flag("Heart", "volume", "Heart is unusually small.", (3.0, 6.0))
 # The heart is 8 x 8 pixels of 1 mm. The cord is 2 x 2, and follows their edges.
 BOXES = {"Heart": (1.7, 9.7), "SpinalCord": (11.5, 13.5)}
 
 
-class Sketcher(Contourer):
-    device_name = "cpu"
-
+class Sketcher(StandInContourer):
     def __init__(self, folder, config=None):
+        config = config and config.contouring
         self.model_version = (
             "+".join(each.name for each in (config.thoracic_model, *config.extra_models) if each) if config else "usual"
         )
         with (folder / "loads").open("a") as loads:
             print(os.getpid(), self.model_version, file=loads)
 
-    def draw(self, scan, template, only=None, clinic_rois=None):
+    def _draw(self, scan, template, *, only, sex, clinic_rois):
         structures, phase = [], re.match(r"T=(\d+)%", scan.header.get("SeriesDescription", ""))
         for written, drawn in (template.roi_names if template else {name: name for name in only or BOXES}).items():
             low, high = BOXES[drawn]

@@ -56,7 +56,7 @@ def node(tmp_path_factory):
 def four_d(percents=(0, 25, 50, 75)):
     """The sketcher moves its boxes by a pixel for each 25%."""
     scan = {"PatientID": generate_uid()[-8:], "StudyInstanceUID": generate_uid(), "FrameOfReferenceUID": generate_uid()}
-    words = {**{percent: f"T={percent}%,PR=44% -> 54%" for percent in percents}, "average": "Ave-IP(10)"}
+    words = {**{percent: f"T={percent}%,PR=44% -> 54%" for percent in percents}, "average": "Ave-IP(4)"}
     return {key: series(3, SeriesDescription=description, **scan) for key, description in words.items()}
 
 

@@ -16,7 +16,6 @@ from pynetdicom import _config, build_context, evt
 from pynetdicom.dimse_primitives import C_FIND
 from pynetdicom.dsutils import encode, split_dataset
 
-from benchmarks.light_node import checksum
 from contournode.formats.dicom import limits
 from contournode.formats.dicom.rtdose import PLAN_CLASSES
 from contournode.formats.dicom.series import read_scan
@@ -24,6 +23,7 @@ from contournode.service.receive.storage_scp import GIVE_WAY_SECONDS, MAX_UNASSO
 from tests.ct_files import another_instance, as_enhanced, make_images, make_stack, save_images
 from tests.service.peers import UNCOMPRESSED, associate, dcmtk, series, store, wait_for
 from tests.service.rigs import LONG, Bench
+from tests.service.stand_in import checksum
 
 STORESCU_OPTIONS = {
     uid.ImplicitVRLittleEndian: ["-xi"],

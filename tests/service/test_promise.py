@@ -29,7 +29,6 @@ from hypothesis.stateful import (
 )
 from pydicom import dcmread
 
-from benchmarks.light_node import checksum
 from contournode.errors import ContournodeError
 from contournode.service.receive.transfers import Transfer, TransferSource
 from contournode.storage import actions
@@ -39,6 +38,7 @@ from contournode.storage.tables import Job
 from tests.ct_files import make_images, make_stack, noise_hu
 from tests.service.peers import as_rle
 from tests.service.rigs import LONG, QUIET, Bench
+from tests.service.stand_in import checksum
 
 SLICES = 4
 STACK = make_stack(range(0, 3 * SLICES, 3))

@@ -2,8 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -92,8 +93,22 @@ def optional(dataset: Dataset, keyword: str) -> Any:
         return None
 
 
+_FILE_NAMES: ContextVar[Callable[[Path], str] | None] = ContextVar("file names", default=None)
+
+
+@contextmanager
+def calling_files(words: str, others: Mapping[Path, str] | None = None) -> Iterator[None]:
+    """In this block, errors call any file by these words, where its own name would mean nothing or name a patient."""
+    token = _FILE_NAMES.set(lambda path: (others or {}).get(path, words))
+    try:
+        yield
+    finally:
+        _FILE_NAMES.reset(token)
+
+
 def describe(path: Path) -> str:
-    return f"The file {printable(path.name, length=100)}"
+    """The subject of a sentence about a file."""
+    return name(path) if (name := _FILE_NAMES.get()) else f"The file {printable(path.name, length=100)}"
 
 
 def is_dicom(path: Path) -> bool:

@@ -18,9 +18,9 @@ from contournode.service.four_d import gets_envelopes, stand_ins
 from contournode.service.job_inputs import JobInputs
 from contournode.service.receive.intake import Intake
 from contournode.service.routing import note_route, route_of, why_skipped
-from contournode.service.work.contourer import Options, Outcome, seg_beside
 from contournode.service.work.envelopes import DrawnPhase
-from contournode.service.work.worker import Models, Task, Worker
+from contournode.service.work.tasks import PhaseTask, ResultSummary, SeriesTask, seg_beside
+from contournode.service.work.worker import Models, Worker
 from contournode.storage import lifecycle
 from contournode.storage.actions import settings_digest
 from contournode.storage.data_folder import DataFolder
@@ -50,7 +50,7 @@ class Claim:
     job_id: int
     revision: int
     route: Route
-    task: Task
+    task: SeriesTask | PhaseTask
 
 
 class Dispatcher:
@@ -74,6 +74,7 @@ class Dispatcher:
         self._stopping = stopping
         self._on_worker = on_worker
         self._on_result = on_result
+        self._output = data.scratch_path()
         self._worker: Worker | None = None
         self._drawn_phases: dict[tuple[int, int], dict[str, DrawnPhase]] = {}  # by job and revision, then by images
         self.has_stopped_worker = False  # on purpose, so that its absence is no fault
@@ -91,27 +92,25 @@ class Dispatcher:
         claim = self._claim()
         if claim is None:
             return False
-        self._finish(claim, self._run(self._worker, claim))
+        try:
+            self._record(claim, self._run(self._worker, claim))
+        finally:
+            for file in (self._output, seg_beside(self._output)):
+                file.unlink(missing_ok=True)
+        self._on_result()
         return True
 
     def close(self) -> None:
         if self._worker:
             self._worker.kill()
 
-    def _finish(self, claim: Claim, answer: Outcome | DrawnPhase | Exception) -> None:
-        try:
-            self._record(claim, answer)
-        finally:
-            claim.task.delete_output()
-        self._on_result()
-
-    def _run(self, worker: Worker, claim: Claim) -> Outcome | DrawnPhase | Exception:
+    def _run(self, worker: Worker, claim: Claim) -> object:
         def is_unwanted() -> bool:
             self.has_stopped_worker = self._stopping.is_set() or self._has_ended(claim)
             return self.has_stopped_worker
 
         try:
-            return worker.run(claim.task, deadline_seconds=self._config.worker.deadline_seconds, abandon=is_unwanted)
+            return worker.ask(claim.task, deadline_seconds=self._config.worker.deadline_seconds, abandon=is_unwanted)
         except (ContournodeError, WorkerLostError, WorkAbandonedError) as error:
             return error
 
@@ -174,7 +173,7 @@ class Dispatcher:
             job.refused_under = settings_digest(self._config)
         return None
 
-    def _task(self, session: Session, job: Job, folder: SeriesFolder, route: Route) -> Task:
+    def _task(self, session: Session, job: Job, folder: SeriesFolder, route: Route) -> SeriesTask | PhaseTask:
         """Each phase of an envelope is a task of its own, so that other patients can be served between them."""
         job.starts += 1
         inputs = JobInputs.of(session, self._data, job, route.handling)
@@ -183,10 +182,13 @@ class Dispatcher:
         earlier = [each for each in earlier if each and each.was_delivered] or earlier
         envelopes = route.handling.envelopes if gets_envelopes(job, route.handling) else ()
         choice = None if route.contouring == self._config.contouring else route.contouring
-        output, drawn = self._data.scratch_path(), self._drawn_phases.get((job.id, job.revision), {})
+        drawn = self._drawn_phases.get((job.id, job.revision), {})
         if series := next((each for each in inputs.phases if each.files and each.digest not in drawn), None):
-            return Task(series.files, output, Options(envelopes=envelopes), choice, series.phase)
-        options = Options(
+            return PhaseTask(series.files, series.phase, envelopes, choice)
+        return SeriesTask(
+            tuple(folder.files()),
+            self._output,
+            models=choice,
             template=route.template,
             allow_gaps=job.allow_gaps,
             allow_projections=route.handling.projections,
@@ -196,14 +198,13 @@ class Dispatcher:
             envelopes=envelopes,
             phases=tuple(drawn.get(each.digest) or DrawnPhase(each.phase) for each in inputs.phases),
         )
-        return Task(tuple(folder.files()), output, options, choice)
 
     def _has_ended(self, claim: Claim) -> bool:
         """A job that only started over lets the worker finish, which is sooner than loading the models again."""
         with self._job_log.read() as session:
             return session.scalar(select(Job.state).where(Job.id == claim.job_id)) not in UNFINISHED
 
-    def _record(self, claim: Claim, answer: Outcome | DrawnPhase | Exception) -> None:
+    def _record(self, claim: Claim, answer: object) -> None:
         with self._job_log.write() as session:
             job = session.get_one(Job, claim.job_id)
             job.served_at = time.time()
@@ -211,7 +212,8 @@ class Dispatcher:
                 log.info("Job %d changed while it was contoured, so that work is thrown away.", job.id)
                 return
             match answer:
-                case Outcome():
+                case ResultSummary():
+                    assert isinstance(claim.task, SeriesTask)
                     self._keep(job, claim.task, answer)
                     for other in stand_ins(session, job, claim.route.handling):
                         if other.result and other.state != JobState.CANCELLED and other.reason.cause != Cause.REPLACED:
@@ -229,7 +231,7 @@ class Dispatcher:
                 case WorkerLostError():
                     reason = Reason(Cause.WORKER_LOST_TOO_OFTEN, how=str(answer), tries=MAX_CRASHES)
                     lifecycle.apply(job, Event.FAILED, reason)
-                case _:
+                case Exception():
                     self._refuse(job, answer)
 
     def _refuse(self, job: Job, error: Exception) -> None:
@@ -245,14 +247,14 @@ class Dispatcher:
         elif isinstance(error, NotOurScanError | UnsafeScanError) and is_readable:
             job.refused_under = settings_digest(self._config)
 
-    def _keep(self, job: Job, task: Task, outcome: Outcome) -> None:
+    def _keep(self, job: Job, task: SeriesTask, outcome: ResultSummary) -> None:
         rtstruct = self._data.rtstructs / f"{job.file_stem}-{len(job.results) + 1}.dcm"
         result = JobResult(
             revision=job.revision,
             file_name=rtstruct.name,
-            seg_file_name=seg_beside(rtstruct).name if task.options.with_seg else None,
+            seg_file_name=seg_beside(rtstruct).name if task.with_seg else None,
             rtstruct_uid=outcome.rtstruct_uid,
-            replaces_uid=task.options.replaces_uid,
+            replaces_uid=task.replaces_uid,
             images_digest=digest_of(list(task.files)),
             model_version=outcome.model_version,
             volumes_ml=outcome.volumes_ml,
@@ -263,11 +265,11 @@ class Dispatcher:
             flags=[flag.as_json() for flag in outcome.flags],
             roi_names=outcome.roi_names,
             frame_of_reference_uid=outcome.frame_of_reference_uid,
-            stack=stack_to_json(outcome.stack) if outcome.stack else {},
+            stack=stack_to_json(outcome.stack),
         )
         # Nothing is sent before the commit, so a crash here only leaves a file for the next try to overwrite.
         durable.move(task.output, rtstruct)
-        if task.options.with_seg:
+        if task.with_seg:
             durable.move(seg_beside(task.output), seg_beside(rtstruct))
         job.results.append(result)
         lifecycle.send(job, job.chosen_destinations or self._config.destination_names, Event.CONTOURED)

@@ -2,33 +2,17 @@
 
 import ctypes
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
 
+from contournode.api import Contourer
 from contournode.child_process import ChildProcess
-from contournode.config import ContouringConfig
-from contournode.service.work.contourer import Contourer, FileContourer, Options, Outcome, seg_beside
-from contournode.service.work.envelopes import DrawnPhase
+from contournode.config import Config, ContouringConfig
+from contournode.service.work.tasks import PhaseTask, SeriesTask
 
 MAX_WARM_CHOICES = 3  # sets of models that rules chose, beside the default one
 
-# Both are called in the child, so they must pickle.
-ContourerFactory = Callable[[], Contourer]
-ModelLoader = Callable[[ContouringConfig], Contourer]
-
-
-@dataclass(frozen=True)
-class Task:
-    files: tuple[Path, ...]
-    output: Path = field(compare=False)
-    options: Options
-    choice: ContouringConfig | None  # None for the default models
-    phase: str | None = None  # if the files are another phase's, on which only the envelopes' structures are drawn
-
-    def delete_output(self) -> None:
-        for file in (self.output, seg_beside(self.output)):
-            file.unlink(missing_ok=True)
+ContourerFactory = Callable[[], Contourer]  # it is called in the child, so it must pickle
 
 
 @dataclass(frozen=True)
@@ -37,20 +21,17 @@ class Models:
 
     default: ContourerFactory
     choices: tuple[ContouringConfig, ...] = ()
-    load_choice: ModelLoader = FileContourer
+    load_choice: Callable[[Config], Contourer] = Contourer
 
 
 class Worker(ChildProcess):
+    """It answers a task with what the task's `run` returns."""
+
     def __init__(self, models: Models, *, abandon: Callable[[], bool]) -> None:
         super().__init__(partial(_start, models), abandon=abandon)
         assert isinstance(self.greeting, tuple)
         self.model_version: str = self.greeting[0]
         self.device_name: str = self.greeting[1]
-
-    def run(self, task: Task, *, deadline_seconds: float, abandon: Callable[[], bool]) -> Outcome | DrawnPhase:
-        outcome = self.ask(task, deadline_seconds=deadline_seconds, abandon=abandon)
-        assert isinstance(outcome, Outcome | DrawnPhase)
-        return outcome
 
 
 def release_freed_memory() -> None:
@@ -58,19 +39,18 @@ def release_freed_memory() -> None:
     ctypes.CDLL(None).malloc_trim(0)
 
 
-def _start(models: Models) -> tuple[object, Callable[[Task], Outcome | DrawnPhase]]:
-    default = models.default()
-    chosen = lru_cache(maxsize=MAX_WARM_CHOICES)(models.load_choice)
-    for choice in reversed(models.choices):  # every one, so that a wrong folder shows at the start
-        chosen(choice)
+def _start(models: Models) -> tuple[object, Callable[[SeriesTask | PhaseTask], object]]:
+    @lru_cache(maxsize=MAX_WARM_CHOICES)
+    def chosen(choice: ContouringConfig) -> Contourer:
+        return models.load_choice(Config(contouring=choice))
 
-    def contour(task: Task) -> Outcome | DrawnPhase:
-        contourer = chosen(task.choice) if task.choice else default
+    def answer(task: SeriesTask | PhaseTask) -> object:
         try:
-            if task.phase:
-                return contourer.draw_phase(task.phase, task.files, task.options.envelopes)
-            return contourer.run(task.files, task.output, task.options)
+            return task.run(chosen(task.models) if task.models else default)
         finally:
             release_freed_memory()
 
-    return (default.model_version, default.device_name), contour
+    default = models.default()
+    for choice in reversed(models.choices):  # every one, so that a wrong folder shows at the start
+        chosen(choice)
+    return (default.model_version, default.device_name), answer

@@ -3,12 +3,8 @@
 import numpy as np
 
 from contournode.anatomy.structures import STRUCTURES, Structure
-from contournode.formats.dicom.rtstruct_writer import write_rtstruct
-from contournode.formats.dicom.series import read_scan
-from contournode.geometry.contours import Roi, volume_ml
 from contournode.geometry.tracing import trace
-from contournode.results import Flag
-from contournode.service.work.contourer import Outcome
+from contournode.results import DrawnStructure, Flag, Note, NoteKind, StructureSet
 from tests.ct_files import make_images, make_stack, voxel_centres_mm
 from tests.service.faulty import FaultyContourer
 
@@ -32,19 +28,21 @@ def scene_images(orientation="HFS", *, z_mm=range(-36, 37, 3), spacing_mm=(1.25,
 
 
 class SceneContourer(FaultyContourer):
-    def run(self, files, output, options):
-        scan = read_scan(files, allow_gaps=options.allow_gaps)
+    model_version = "scene"
+
+    def _draw(self, scan, template, **_):
         self.think(scan)
         parts = {HEART: BALL_HU, PIPE: PIPE_HU, Structure("GTV", "GTV", "", (255, 0, 0)): 3000}
-        rois = [Roi(part, trace(np.float32(scan.hu == hu), (0, 0, 0), scan.stack)) for part, hu in parts.items()]
-        return Outcome(
-            rtstruct_uid=write_rtstruct(output, scan, rois, model_version="scene", replaces_uid=options.replaces_uid),
-            model_version="scene",
-            volumes_ml={roi.structure.name: volume_ml(roi, scan.stack) for roi in rois},
-            notes=("A note for the reviewer.",),
-            stage_seconds={"read": 0.5, "draw": 1.5},
-            flags=(Flag(PIPE.name, "pieces", "It has a hole.", FLAGGED_Z_MM), Flag(None, "thick", "Thick slices.")),
-            roi_names={"Heart": "Heart"},
-            stack=scan.stack,
-            frame_of_reference_uid=scan.header.FrameOfReferenceUID,
-        )
+        flags = {PIPE: (Flag(PIPE.name, "pieces", "It has a hole.", FLAGGED_Z_MM),)}
+        structures = [
+            DrawnStructure(
+                part,
+                trace(np.float32(scan.hu == hu), (0, 0, 0), scan.stack),
+                scan.stack,
+                flags.get(part, ()),
+                drawn_as=part.name if part is HEART else None,
+            )
+            for part, hu in parts.items()
+        ]
+        note, flag = Note(None, NoteKind.SCAN, "A note for the reviewer."), Flag(None, "thick", "Thick slices.")
+        return StructureSet(scan.stack, structures, "scene", (note,), scan_flags=(flag,), stage_seconds={"draw": 1.5})
