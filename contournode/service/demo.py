@@ -11,7 +11,7 @@ from pathlib import Path
 from pydicom.uid import RTStructureSetStorage
 from pynetdicom import AE, build_context, evt
 
-from contournode import durable
+from contournode import durable, own_files
 from contournode.config import Config, DestinationConfig, ListenerConfig, StorageConfig
 from contournode.errors import ContournodeError
 from contournode.formats.dicom.completeness import why_not_a_slice
@@ -40,13 +40,14 @@ def run_demo(
     ct_folder: Path | None, output: Path, factory: ContourerFactory, *, say: Callable[[str], None]
 ) -> Demonstration:
     log_to_stderr(logging.ERROR)
+    rtstruct, picture = output / "rtstruct.dcm", output / "contours.png"
+    own_files.check(rtstruct, picture)
     if ct_folder is None:
         say(f"Drawing a thorax phantom in {output / 'phantom'}")
     files = files_in(ct_folder) if ct_folder else write_phantom(output / "phantom")
     scan = read_scan(files)  # for the picture, and to refuse a folder that does not hold exactly one series
     images = [file for file in files if is_dicom(file) and why_not_a_slice(read_header(file)) is None]
     durable.make_folder(output)
-    rtstruct, picture = output / "rtstruct.dcm", output / "contours.png"
 
     with tempfile.TemporaryDirectory(prefix=".node-", dir=output) as data_dir, _planning_system(rtstruct) as port:
         config = Config(
@@ -67,15 +68,15 @@ def run_demo(
             say("Contouring")
             result = _wait_for_result(node)
             say(f"The planning system on port {port} has the structure set")
-    save_preview(picture, scan, read_rois(rtstruct, scan))
+    with own_files.replacing(picture) as draft:
+        save_preview(draft, scan, read_rois(rtstruct, scan))
     return Demonstration(rtstruct, picture, result.volumes_ml, result.notes)
 
 
 @contextmanager
 def _planning_system(rtstruct: Path) -> Iterator[int]:
     def keep(event: evt.Event) -> int:
-        with durable.create_private(rtstruct) as file:
-            file.write(event.encoded_dataset())
+        own_files.write(rtstruct, event.encoded_dataset())
         return 0
 
     ae = AE("TPS")

@@ -72,6 +72,7 @@ class DataFolder:
         self.returned = root / "returned"  # structure sets that were sent to the node
         self.doses = root / "doses"  # and their plans
         self.corrected = root / "corrected"  # the cases kept for `contournode dataset`
+        self.exported = root / "exported"  # an empty file for each CT image that was copied to a destination folder
         self.scratch = root / "scratch"  # nothing here has been acknowledged or is still wanted after a restart
         self.known_folders = root / "folders.json"
         self._lock = root / "node.lock"

@@ -15,7 +15,7 @@ from contournode.service.deliver.destinations import DeliveryError, DicomDestina
 from contournode.service.deliver.sender import resume_deliveries
 from contournode.service.receive.negotiation import LOSSLESS_SYNTAXES
 from tests.ct_files import make_stack, noise_hu, write_series
-from tests.service.peers import PlanningSystem, free_port, series, storescp, wait_for
+from tests.service.peers import PlanningSystem, free_port, series, storescp, wait_for, with_other_pixels
 from tests.service.rigs import QUIET, Bench, destination
 
 
@@ -245,3 +245,28 @@ def test_each_destination_gets_the_formats_that_it_asks_for(tmp_path):
             bench.resend(images)
             bench.deliver()
             assert bench.state(images) == "sending" and "this result has none" in delivery(bench, images)["error"]
+
+
+def test_a_folder_destination_replaces_only_its_own_unchanged_files(tmp_path):
+    (share := tmp_path / "tps").mkdir()
+    with Bench(tmp_path, '[[destinations]]\nfolder = "tps"\nforward_ct = true') as bench:
+        bench.send(images := series(4))
+        bench.finish()
+        delivered = share / Path(bench.job(images)["rtstruct_file"]).name
+        delivered.write_bytes(b"the physician's edits")
+        for _ in range(2):
+            bench.resend(images)
+            bench.deliver()
+        (beside,) = share.glob("*-copy*")
+        assert delivered.read_bytes() == b"the physician's edits"
+        assert dcmread(beside).SOPInstanceUID == bench.job(images)["rtstruct_uid"]
+
+        edited = next(share.glob("*-ct-*"))
+        edited.write_bytes(b"with a density override")
+        bench.send(changed := list(map(with_other_pixels, images)))
+        bench.finish()
+        assert (bench.job(images)["cause"], edited.read_bytes()) == ("not_yet_delivered", b"with a density override")
+        edited.unlink()
+        bench.finish(60)
+        assert bench.state(images) == "done"
+        assert {dcmread(file).PixelData for file in share.glob("*-ct-*")} == {image.PixelData for image in changed}

@@ -16,13 +16,14 @@ from pynetdicom.status import code_to_category
 
 from contournode import durable
 from contournode.config import RESULTS_FOLDER, Config, DestinationConfig
+from contournode.errors import ConfigError
 from contournode.formats.dicom.files import read_file, read_header
 from contournode.formats.dicom.pixels import decompress
 from contournode.network import tls
 from contournode.network.dimse import MAX_PDU_BYTES, application_entity, hang_up
+from contournode.service.deliver.copying import copy_into
 from contournode.service.deliver.marker import Marker
 from contournode.storage.data_folder import DataFolder
-from contournode.storage.spool import Fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -51,17 +52,17 @@ class Destination(Protocol):
 class ResultsFolder:
     """In the data folder, and as private as the rest of it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, data: DataFolder) -> None:
         self.name = RESULTS_FOLDER
         self.formats: Sequence[str] = ("rtstruct",)
         self.forward_ct = False
         self.give_up_seconds = 3600.0
-        self._folder = folder
+        self._data = data
 
     def send(self, files: Sequence[Path]) -> None:
-        durable.make_folder(self._folder)
+        durable.make_folder(self._data.results)
         for file in files:
-            durable.copy(file, self._folder / file.name)
+            copy_into(self._data.results, file, mode=0o600, marks=self._data.exported)
 
     def interrupt(self) -> None:
         """A copy is over too soon to be worth cutting short."""
@@ -77,6 +78,7 @@ class FolderDestination:
         self.forward_ct = settings.forward_ct
         self.give_up_seconds = settings.give_up_seconds
         self._folder = settings.folder
+        self._marks = data.exported
         self._marker = Marker(settings.folder, data)
         self._is_interrupted = False
 
@@ -86,10 +88,12 @@ class FolderDestination:
                 raise DeliveryError("the node is stopping")
             try:
                 self._confirm_the_folder()
-                durable.copy(file, self._folder / _exported_name(file), mode=0o660)
+                copy_into(self._folder, file, mode=0o660, marks=self._marks)
                 self._confirm_the_folder()  # it may have gone just before the copy
             except OSError as error:
                 raise DeliveryError(f"cannot write to {self._folder}: {error.strerror}") from None
+            except ConfigError:
+                raise DeliveryError(f"{self._folder} holds another version of an image of this CT; move it") from None
 
     def interrupt(self) -> None:
         self._is_interrupted = True
@@ -99,19 +103,12 @@ class FolderDestination:
             raise DeliveryError(cause)
 
 
-def _exported_name(file: Path) -> str:
-    """An image is named for its job and its UID alone, so that a corrected one replaces the earlier."""
-    if not file.name.startswith("ct-"):
-        return file.name
-    return f"{file.parent.name}-ct-{Fingerprint.of_file(file.name).instance}.dcm"
-
-
 def destinations_of(config: Config) -> list[Destination]:
     data = DataFolder(config.data_dir)
     return [
         FolderDestination(settings, data) if settings.folder else DicomDestination(settings, config.listener.ae_title)
         for settings in config.destinations
-    ] or [ResultsFolder(data.results)]
+    ] or [ResultsFolder(data)]
 
 
 class DicomDestination:
