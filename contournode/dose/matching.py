@@ -94,12 +94,17 @@ class RoiFinder:
         self._found: dict[str, RoiMatch | Caveat] = {}
 
     def find(self, name: str) -> RoiMatch | Caveat:
-        """The ROI of this name or a synonym, or else the union or difference that the name spells out."""
+        """The ROI of this name or a synonym, or else the union or difference that the name spells out.
+
+        One that we derived is built again where its parts are there, since a physician may have edited those.
+        """
         if name not in self._found:
             try:
                 self._found[name] = self._match(name)
             except _NoMatchError as error:
-                self._found[name] = error.caveat
+                ours = self._candidates(name)
+                is_ready_made = len(ours) == 1 and ours[0].is_automatic and error.caveat.kind is CaveatKind.MISSING
+                self._found[name] = RoiMatch((ours[0],)) if is_ready_made else error.caveat
         return self._found[name]
 
     def _match(self, name: str) -> RoiMatch:
@@ -119,7 +124,7 @@ class RoiFinder:
         while pieces:
             spans = ((stop, "".join(pieces[1:stop]).strip()) for stop in range(len(pieces), 1, -2))
             stop, term = next(
-                (stop, term) for stop, term in spans if stop == 2 or _meaning(term) or self._candidates(term)
+                (stop, term) for stop, term in spans if stop == 2 or _meaning(term) or self._clinics(term)
             )
             if re.fullmatch(r"[\d.]*( ?[cm]m)?", term):  # a margin, or the number of an ROI that is absent
                 raise _NoMatchError(CaveatKind.MISSING, name)
@@ -139,16 +144,17 @@ class RoiFinder:
 
         return [own for own in drawn if _key(name) in (_key(_spelt(own)), _key(own.name)) or is_synonym(own)]
 
+    def _clinics(self, name: str) -> list[Outlines]:
+        return [own for own in self._candidates(name) if not own.is_automatic]
+
     def _parts(self, name: str) -> Sequence[Outlines]:
         found = self._candidates(name)
         if not found and name.upper() in TARGET_KINDS:
             found = self._targets(name)
         clinics = [own for own in found if not own.is_automatic]
-        if (union := _UNIONS.get(_meaning(name) or "")) and not clinics:
-            # The clinic's own lungs come before a pair that we drew.
-            parts = [self._candidates(part) for part in union[0]]
-            if not found or (all(parts) and any(not own.is_automatic for part in parts for own in part)):
-                return [own for part in union[0] for own in self._parts(part)]
+        parts, _ = _UNIONS.get(_meaning(name) or "", ((), ()))
+        if parts and not clinics and (not found or all(map(self._candidates, parts))):
+            return [own for part in parts for own in self._parts(part)]
         found = clinics or found
         if len(found) > 1 and not any(own.name.startswith(f"{name} (") for own in found):
             found = [own for own in found if own.name == name] or found

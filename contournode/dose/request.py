@@ -119,7 +119,12 @@ class DoseRequest:
         listed = {own.name: RoiMatch((own,)) for own in rois if self.metrics and own.rings}
         for found in checks:
             if (match := found.match) and all(match.key != other.key for other in listed.values()):
-                listed[found.structure if match.is_built and found.structure not in listed else match.recipe] = match
+                name = found.structure if match.is_built else match.recipe
+                listed[
+                    f"{name} (built)"
+                    if any(own.rings and own.name == name for own in rois) and match.is_built
+                    else name
+                ] = match
         rows = _rows(listed, self._metrics, dosimeter, alpha_beta_gy)
         ptvs = {own.name: RoiMatch((own,)) for own in rois if self.conformity and target_kind(own.structure) == "PTV"}
         has_prescription = bool(dosimeter.prescription_gy)

@@ -125,8 +125,20 @@ def scan_lines_of(outlines: Outlines) -> ScanLines:
     plane, starts_mm, stops_mm = plane[entries], crossings_mm[entries], crossings_mm[exits]
     areas = np.bincount(plane, stops_mm - starts_mm, minlength=len(rows)) * pitch_mm
     rows_mm = low_mm[plane] + (row[entries] + 0.5) * pitch_mm[plane]
-    vertices = np.column_stack([x, y, outlines.slabs.heights_mm[planes]])[areas[planes] > 0]
+    vertices = _with_ends(outlines, np.column_stack([x, y])[areas[planes] > 0], planes[areas[planes] > 0])
     return ScanLines(outlines, vertices, pitch_mm, *_layers(outlines, areas), plane, rows_mm, starts_mm, stops_mm)
+
+
+def _with_ends(outlines: Outlines, corners: Floats, planes: Ints) -> Floats:
+    """The corners on their planes and, where a piece ends, on its last slab's outer face too."""
+    slabs = outlines.slabs
+    is_gap = slabs.bottoms_mm[1:] > slabs.tops_mm[:-1] + 1e-3
+    levels = (
+        (slabs.heights_mm, np.ones(len(planes), dtype=bool)),
+        (slabs.bottoms_mm, np.append(True, is_gap)[planes]),
+        (slabs.tops_mm, np.append(is_gap, True)[planes]),
+    )
+    return np.concatenate([np.column_stack([corners[has], heights_mm[planes[has]]]) for heights_mm, has in levels])
 
 
 def _layers(outlines: Outlines, areas: Floats) -> tuple[Floats, Floats]:

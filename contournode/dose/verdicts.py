@@ -6,14 +6,17 @@ from typing import Any
 
 from contournode.dose.caveats import Caveat, CaveatKind
 from contournode.dose.dosimeter import DoseSample, Dosimeter
+from contournode.dose.grids import Dose
 from contournode.dose.matching import RoiMatch
 from contournode.dose.protocol import Constraint
 from contournode.errors import ContournodeError
+from contournode.record.reasons import RecordReason
 
 CHECK_COLUMNS = (
     *("structure", "metric", "value", "verdict", "aim", "limit", "low", "high", "range_crosses_limit"),
     *("rois", "contours", "reason", "notes", "source"),
 )
+_MOST_IN_A_FRACTION_GY = 30
 _DIGITS = 6  # a dose in single precision has no more, so one that equals its limit is compared as equal
 
 
@@ -106,9 +109,26 @@ def _unknown(found: ConstraintCheck, reason: Caveat) -> ConstraintCheck:
     return replace(found, verdict=DoseVerdict.UNKNOWN, reason=reason.kind, caveats=(reason, *others))
 
 
+def _is_whole(dose: Dose, prescription_gy: float | None) -> bool:
+    """DICOM means a fraction group by FRACTION, and some systems one fraction. The size of the dose tells which."""
+    source = dose.source
+    if dose.is_partial or not source.has(RecordReason.MARKED_FRACTION):
+        return not (dose.is_partial or dose.is_in_doubt)
+    most_gy = max(float(grid.gy.max()) for grid in dose.grids)
+    is_a_course = dose.fractions == 1 or most_gy >= (
+        0.9 * prescription_gy if prescription_gy else _MOST_IN_A_FRACTION_GY
+    )
+    groups = {number for each in source.files for number in each.fraction_groups}
+    has_first_groups = groups == set(range(1, len(groups) + 1))
+    is_otherwise_in_doubt = replace(
+        dose, source=replace(source, notes=tuple(n for n in source.notes if n.reason != RecordReason.UNKNOWN_BEAMS))
+    ).is_in_doubt
+    return is_a_course and (has_first_groups or not dose.is_in_doubt) and not is_otherwise_in_doubt
+
+
 def _doubt_of_the_dose(constraint: Constraint, dosimeter: Dosimeter) -> Caveat | None:
     dose = dosimeter.physical
-    if dose.is_partial or dose.is_in_doubt:
+    if not _is_whole(dose, dosimeter.prescription_gy):
         return Caveat(CaveatKind.PART_OF_COURSE)
     if constraint.fractions is None:
         return None

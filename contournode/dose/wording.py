@@ -138,7 +138,7 @@ def _checked_figure(found: ConstraintCheck) -> str:
 def risks_text(risks: Sequence[RiskEstimate]) -> Json | None:
     def figure(risk: RiskEstimate) -> str:
         if risk.value is None:
-            return "none"
+            return "no figure"
         is_percent = risk.model.quantity.startswith("%")
         value, *ends = (f"{each:.{1 if is_percent else 2}f}" for each in (risk.value, *(risk.interval or ())))
         interval = f" ({'-'.join(ends)})" if ends else " (no interval is known)"

@@ -5,7 +5,7 @@
 #let fills = (variation: rgb("#fff0c2"), unknown: rgb("#e3e6ea"), failed: rgb("#f6c3bf"))
 
 #set document(title: title)
-#set text(font: ("FiraGO", "Noto Sans CJK JP"), size: 8pt, number-width: "tabular")
+#set text(font: ("FiraGO", "Noto Sans CJK JP"), size: 8pt)
 #set par(spacing: 0.8em, leading: 0.5em)
 // The margins leave room to print it on US Letter too.
 #set page(paper: "a4", margin: (x: 16mm, top: 14mm, bottom: 22mm), footer: context text(size: 7pt, fill: quiet, grid(

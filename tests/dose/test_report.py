@@ -1,0 +1,46 @@
+import csv
+
+import pytest
+
+from tests.cli.running import run
+from tests.dose.files import box, write_dose, write_plan, write_structures
+from tests.needs import python_module
+
+pytestmark = pytest.mark.slow
+
+NAME = "Łukasz^Ωμέγα Иван=山田^太郎 김=محمد שלום สมชาย"
+MARKUP = '#panic("x") <b>$*_'
+
+
+def pdf_pages(path):
+    python_module("pypdfium2")
+    from pypdfium2 import PdfDocument
+
+    return [page.get_textpage().get_text_bounded() for page in PdfDocument(path)]
+
+
+@pytest.fixture
+def files(tmp_path):
+    person = {"PatientName": NAME, "PatientID": "ID-4711", "SpecificCharacterSet": "ISO_IR 192"}
+    return [
+        write_structures(tmp_path / "set.dcm", {"Heart": box(), "PTV": box(), MARKUP: box()}, **person),
+        write_dose(tmp_path / "dose.dcm", **person),
+        write_plan(tmp_path / "plan.dcm", ((5, (1,)),), RTPlanLabel="RUL", **person),
+    ]
+
+
+def test_the_chart_report_names_the_patient_only_when_asked_and_in_any_script(files, tmp_path, capsys):
+    out = tmp_path / "report"
+    run(capsys, "dose", *files, "--protocol", "lung_sbrt_5", "-o", out, "--name-patient", status=3)
+    pages, html = pdf_pages(out / "report.pdf"), (out / "report.html").read_text()
+    wanted = ("Łukasz", "Ωμέγα", "Иван", "山田", "김", "สมชาย", "ID-4711", "RUL", "second-hand", "unknown", "Signature")
+    assert [word for word in wanted if word not in " ".join(pages) or word not in html] == []
+    assert len(pages) <= 2
+    assert "Heart" in {row["structure"] for row in csv.DictReader((out / "protocol.csv").open(encoding="utf-8-sig"))}
+
+    run(capsys, "dose", *files, "-o", out)
+    text = " ".join(pdf_pages(out / "report.pdf"))
+    assert MARKUP in text
+    assert not (out / "protocol.csv").exists()
+    written = [text, *(path.read_text("utf-8") for path in out.glob("*") if path.suffix in (".html", ".csv", ".svg"))]
+    assert not any(word in each for each in written for word in ("Łukasz", "4711"))
