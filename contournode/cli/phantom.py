@@ -27,16 +27,35 @@ def phantom(
     position: Annotated[
         Position, typer.Option(case_sensitive=False, help="Head or feet first, supine or prone.")
     ] = Position.HFS,
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Instead write a drawn thorax with targets, a plan and a dose, to check.")
+    ] = False,
     send: Annotated[str | None, typer.Option(metavar="DESTINATION", help="Also send it to this destination.")] = None,
     config: ConfigOption = None,
 ) -> None:
     """Write a CT and an RTSTRUCT of known shapes, to test how a planning system imports holes and orientation."""
     settings = load_config(config)
+    if plan and position is not Position.HFS:
+        raise ConfigError("The drawn thorax lies head first and supine; leave out --position.")
     if send:
         _check_destination_name(send, settings)
     if output.exists() and any(output.iterdir()):
         raise ContournodeError(f"{output} is not empty, and two phantoms must not mix; give a new folder with -o.")
 
+    files = _example_plan(output) if plan else _import_phantom(output, position, settings)
+    if send:
+        _send(files, send, settings)
+
+
+def _example_plan(output: Path) -> list[Path]:
+    from contournode.phantoms.example_plan import write_example_plan
+
+    files = write_example_plan(output)
+    print(plain(f"Wrote {output / 'ct'}, {files[-3]}, {files[-2]} and {files[-1]}."))
+    return files
+
+
+def _import_phantom(output: Path, position: Position, settings: Config) -> list[Path]:
     from contournode.phantoms.import_test import INSERTS, write_import_phantom
 
     files = write_import_phantom(output, position=position.value, holes=settings.contouring.holes)
@@ -49,8 +68,7 @@ def phantom(
     )
     print("\nCentres are in DICOM coordinates: x to the patient's left, y to the back, z to the head.")
     print(plain(f"Wrote {output / 'ct'} and {files[-1]}, with {settings.contouring.holes} holes."))
-    if send:
-        _send(files, send, settings)
+    return files
 
 
 def _check_destination_name(name: str, settings: Config) -> None:
@@ -73,4 +91,4 @@ def _send(files: list[Path], name: str, settings: Config) -> None:
             destination.send(links)
         except DeliveryError as error:
             raise ContournodeError(f"{name} did not take the phantom ({error}); run `contournode check`.") from None
-    print(plain(f"Sent both to {name}."))
+    print(plain(f"Sent them to {name}."))

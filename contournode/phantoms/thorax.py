@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 
-from contournode.geometry.grids import Grid, Shape, SliceStack
+from contournode.geometry.grids import Grid, Shape, SliceStack, Triple
 from contournode.phantoms.thorax_anatomy import draw_thorax
 
 _CENTRE_MM = (0, 15, -36)
@@ -16,13 +16,18 @@ _EXTENT_MM = (312, 409.6, 409.6)  # neck to upper abdomen
 _INTERCEPT_HU = -1024
 
 
-def write_phantom(folder: Path, *, shape: Shape = (104, 256, 256), seed: int = 0) -> list[Path]:
-    """Write the phantom as a new series, foot to head. A smaller shape is the same thorax in coarser voxels."""
+def write_phantom(
+    folder: Path, *, shape: Shape = (104, 256, 256), seed: int = 0, tumour: tuple[Triple, float] | None = None
+) -> list[Path]:
+    """Write the phantom as a new series, foot to head. A smaller shape is the same thorax in coarser voxels.
+
+    A `tumour` is a ball, given by its centre and radius in mm.
+    """
     slice_mm, row_mm, column_mm = np.divide(_EXTENT_MM, shape).round(4).tolist()
     grid = Grid.centred(_CENTRE_MM, (slice_mm, row_mm, column_mm), shape)
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
-    for image in ct_images(draw_thorax(grid, seed=seed), grid.as_stack()):
+    for image in ct_images(draw_thorax(grid, seed=seed, tumour=tumour), grid.as_stack()):
         paths.append(folder / f"CT{image.InstanceNumber:04d}.dcm")
         image.save_as(paths[-1], enforce_file_format=True)
     return paths

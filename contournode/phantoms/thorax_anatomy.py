@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.interpolate import PchipInterpolator
 from scipy.ndimage import gaussian_filter
 
-from contournode.geometry.grids import Grid
+from contournode.geometry.grids import Grid, Triple
 
 Field = NDArray[np.float32]
 Size = NDArray[np.floating] | float
@@ -22,10 +22,12 @@ _VERTEBRA_MM = 24
 _COUCH_TOP_MM = 113
 
 
-def draw_thorax(grid: Grid, *, seed: int = 0) -> NDArray[np.int16]:
+def draw_thorax(grid: Grid, *, seed: int = 0, tumour: tuple[Triple, float] | None = None) -> NDArray[np.int16]:
     """The phantom's HU on a grid, with a scanner's blur and noise."""
     thorax = _Thorax(grid, np.random.default_rng(seed))
     thorax.draw()
+    if tumour:
+        thorax.ellipsoid(_MUSCLE, tumour[0], [tumour[1]] * 3)
     blurred = gaussian_filter(thorax.hu, np.divide(0.8, grid.spacing_mm))
     noise = thorax.random.standard_normal(grid.shape, dtype=np.float32) * _NOISE_HU
     noise[blurred < _AIR + 10] *= 0.3
