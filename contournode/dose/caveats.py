@@ -67,7 +67,7 @@ _WORDS = {
     CaveatKind.OTHER_PLANES: "{} cannot be combined, since they are not drawn on parallel planes.",
     CaveatKind.SIDES_SWAPPED: "{} lies on the patient's right of {}, so check their names.",
     CaveatKind.CUT_IN_DOSE: "It is cut off where it gets {:.1f} Gy, so what is missing could break the limit.",
-    CaveatKind.PART_OF_COURSE: "The dose is not known to be the physical dose of a whole course; give that, with its RTPLAN.",
+    CaveatKind.PART_OF_COURSE: "The dose is not known to be the physical dose of a course; give that and its RTPLAN.",
     CaveatKind.FRACTIONS_UNKNOWN: "It holds for {} fractions, and no RTPLAN gives one number; state that.",
     CaveatKind.OTHER_FRACTIONS: "It holds for {} fractions, and the plan has {}.",
     CaveatKind.NO_EQD2: "The limit is in EQD2, which takes an alpha/beta and the number of fractions; state them.",

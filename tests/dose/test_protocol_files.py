@@ -24,7 +24,7 @@ def rows(tmp_path, text, encoding="utf-8"):
         (f"{HEADINGS},fractions\nLungs-GTV,V20Gy[%],<=30,<=37.5,30-35\nLungs,CV12.5Gy[cc],,>=1500\n", "utf-8"),
         (
             "Our limits;;;;\r\n;;;;\r\nLimit;Structure ;Aim;Metric;No. of fractions;Comment\r\n"
-            "≤ 37,5 %;Lungs\u2013GTV;=<30;v20 Gy [%];30 to 35;a, b\r\n;;;;\r\n≥1\u202f500 cm³;Lungs;-;CV12,5Gy[cc];\r\n",
+            "≤ 37,5 %;Lungs\u2013GTV;=<30;v20 Gy [%];30 to 35;a,b\r\n;;;;\r\n≥1\u202f500 cm³;Lungs;-;CV12,5Gy[cc];\r\n",
             "utf-8-sig",
         ),
         (
