@@ -40,6 +40,8 @@ class ShapeKind(StrEnum):
 class AdjustmentKind(StrEnum):
     HOLD_CHAMBERS = auto()
     FLAT_TOP = auto()
+    KEEP_TO_CHAMBERS = auto()  # lose a tumour or a collapsed lobe beside the heart
+    END_AT_DOME = auto()  # likewise, on the liver
     KEEP_OUT_OF = auto()
     END_WITH = auto()  # go no lower than the other structure
     UNDER_SKIN = auto()
@@ -68,6 +70,7 @@ class Pieces(_Table):
     """Which pieces of a network's answer are the structure."""
 
     least_share: float = 0  # of the largest piece
+    joined_mm: float = 0  # a smaller one stays if it lies this near the largest, as past a tumour or a scar
     speck_ml: float = 0.03
     reach_mm: float | None = None  # small pieces go that lie further than this outside the box around the large ones
     least_total_ml: float = 0  # with less than this, it was not found
@@ -153,6 +156,7 @@ class Entry(_Table):
     may_be_absent: str = ""  # why; not finding it then leaves the set whole
     by_default: bool = True  # otherwise it is drawn only for a template that lists it
     not_for_sex: Literal["M", "F"] | None = None  # likewise, for a patient who is stated to be of this sex
+    that_sex_has_ml: float = 0  # or whose sex is not stated, if it is smaller than this
     least_dice: float = 0.5  # a model that scored less has failed validation for it
     most_mda_mm: float | None = None  # on test patients this decides instead, where it is too thin for Dice
     position_error_mm: float | None = None  # its dose is also given as a range under shifts of this size

@@ -96,6 +96,8 @@ class Pipeline:
                 skin = finding_skin.result()
             with found.timed("shapes"):
                 self._adjust_and_derive(needed, found, skin)
+                if sex not in ("M", "F") and template is None and only is None:
+                    _leave_out_a_mans_breasts(found)
             with found.timed("polygons"):
                 traced = {BODY.name: outline.result()} | self._trace(needed, members, found)
         with found.timed("flags"):
@@ -231,6 +233,13 @@ class Pipeline:
                 which = f" for {', '.join(names)}" if member.manifest.accuracy else ""
                 text = f"The model {self._models[member.folder].version} has not been evaluated{which}."
                 yield Note(None, NoteKind.UNEVALUATED_MODEL, text)
+
+
+def _leave_out_a_mans_breasts(found: Findings) -> None:
+    for name, region in found.regions.items():
+        if region.volume_ml < entry_for(name).that_sex_has_ml:
+            reason = f"it is only {region.volume_ml:.0f} ml, as in a man; a template that lists it draws it"
+            found.leave_out(name, reason, NoteKind.NOT_APPLICABLE)
 
 
 def _may_lie_outside(name: str, stack: SliceStack, thorax: Thorax) -> bool:

@@ -75,7 +75,8 @@ class Findings:
         if limits := cut_off_at(self.contours(name), self.stack, sees_a_circle=self.sees_a_circle):
             notes.append(cut_note(name, f"the scan's {' and '.join(limits)}"))
         if isinstance(shape, Region):
-            notes += [replace(note, structure=name) for note in shape.notes]
+            said = {note.kind for note in notes}  # of two cuts, one note is enough
+            notes += [replace(note, structure=name) for note in shape.notes if note.kind not in said]
         elif shape.seen_share < _LEAST_SEEN_SHARE:
             words = f"placed by its groove for {1 - shape.seen_share:.0%} of its length, where the network lost it"
             notes.append(Note(name, NoteKind.GUESSED, words))

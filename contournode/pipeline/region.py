@@ -6,17 +6,26 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from contournode.geometry.grids import Box, Floats, Grid, Lattice, widened
 from contournode.geometry.volume import Volume
-from contournode.results import Note
+from contournode.results import FlagKind, Note
 
 # Fields are clipped here, so that interpolation places a surface by its nearest voxels and not by far, sure ones.
 SURE = 6.0
 IN_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 TOUCHING = np.ones((3, 3, 3), bool)
+
+
+@dataclass(frozen=True, eq=False)
+class Anomaly:
+    """What becomes a flag, once the scan's own slices can be named."""
+
+    kind: FlagKind
+    finding: str  # a sentence without its full stop
+    z_mm: ArrayLike  # its lowest and highest are the ends of what to check
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +35,7 @@ class Region:
     field: NDArray[np.float32]
     grid: Grid
     notes: tuple[Note, ...] = ()
+    anomalies: tuple[Anomaly, ...] = ()
 
     @cached_property
     def mask(self) -> NDArray[np.bool_]:
@@ -60,6 +70,9 @@ class Region:
             return None
         field = np.where(self.mask[box] & ~kept[box], np.float32(-SURE), self.field[box])
         return replace(self, field=field, grid=self.grid.cropped(box))
+
+    def flagged(self, kind: FlagKind, finding: str, z_mm: ArrayLike) -> "Region":
+        return replace(self, anomalies=(*self.anomalies, Anomaly(kind, finding, z_mm)))
 
     def main_pieces(self, *, least_share: float) -> "Region":
         """Keep the pieces that are at least this share of the largest."""

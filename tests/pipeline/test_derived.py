@@ -23,7 +23,7 @@ def derived(name, shapes, skin=EVERYWHERE):
 
 
 def adjusted(name, shapes):
-    step = CATALOGUE[name].adjust[0]
+    step = next(step for step in CATALOGUE[name].adjust if step.kind != "keep_to_chambers")
     return adjust(CATALOGUE[name], step, findings(shapes), EVERYWHERE)
 
 
@@ -98,7 +98,7 @@ def test_the_chest_wall_is_a_20_mm_rind_from_the_sternum_to_the_vertebra(name, s
     for z_mm in (-30, 20):  # beside the dome too
         line = mask[np.abs(GRID.heights_mm - z_mm).argmin(), GRID.shape[1] // 2]
         assert np.sort(side * X[0, 0, line])[[0, -1]] == pytest.approx((56, 74), abs=1.1)
-    assert not mask[(cavity_mm > 2) | (side * X < 13) | (Y < -63) | (Z > 63) | (Z < -53)].any()
+    assert not mask[(cavity_mm > 2) & (np.abs(Z - 5) < 54) | (side * X < 13) | (Y < -63)].any()
     assert holds(wall, (side * 20, -57, 20), (side * 25, 60, 20), (side * 45, 45, 40)) == [True, True, False]
 
 
@@ -113,23 +113,40 @@ def test_the_chest_wall_takes_a_whole_rib_and_starts_at_a_sternum_that_lies_off_
     assert (wall.field_on(GRID) > 0)[(rib_mm > 1.5) & (np.abs(Z) < 50)].all()
 
 
-@pytest.mark.parametrize(("appendage_mm", "top_mm"), [(20, 36 + 3), (52, 46)])
-def test_the_heart_holds_its_chambers_and_ends_whole_under_the_pulmonary_artery(appendage_mm, top_mm):
+def test_the_chest_wall_caps_the_apex_and_goes_on_past_the_base_without_the_clavicle():
+    lung = np.minimum.reduce([55 - np.hypot(X, Y), X - 12, 40 - Z, Z + 40])
+    rib, across_mm = column(60, 0, 5, (20, 44)), np.hypot(Y + 25, Z - 54)
+    shapes = {"Lung_L": region(lung), "SpinalCord": region(column(0, 50, 6, (-80, 100))), "Ribs": region(rib)}
+    found = findings(shapes)
+    cortex = (across_mm < 8) & (across_mm > 4.5)
+    found.image = Volume(torch.tensor(500.0 * (cortex | (rib > 0)))[None], GRID)
+    wall = derive(CATALOGUE["Chestwall_L"], found, EVERYWHERE)
+    assert wall.points_mm[:, 2].min() == pytest.approx(-40 - 20, abs=3.5)
+    assert wall.points_mm[:, 2].max() == pytest.approx(40 + 20, abs=3.5)
+    assert holds(wall, (35, 10, 50), (65, 0, -52), (35, 10, -50)) == [True, True, False]
+    mask = wall.field_on(GRID) > 0
+    assert mask[rib > 1].all() and not mask[across_mm < 7].any()
+
+
+@pytest.mark.parametrize(("roof_mm", "top_mm"), [(20, 22), (40, 34)])
+def test_the_heart_holds_its_chambers_and_ends_whole_on_one_plane(roof_mm, top_mm):
     fields = heart_fields()
-    fields["Atrium_L"] = np.maximum(fields["Atrium_L"], column(20, 42, 8, (8, appendage_mm)))
-    right_branch = np.minimum(9 - np.hypot(Y - 24, Z - 45), 50 - np.abs(X))
-    shapes = regions(fields | {"A_Pulmonary": np.maximum(fields["A_Pulmonary"], right_branch)})
-    # As a network draws it: through the left atrium, and tailing off in pieces with a hole.
-    drawn = np.minimum.reduce([ball((5, -5, -10), (80, 68, 50)), 35 - Y, 22 - Z, -ball((0, 0, 20), (9, 9, 9))])
-    shapes["Heart"] = region(drawn, column(22, -36, 5, (10, 28)), column(-30, 0, 5, (10, 28)))
+    fields["Atrium_L"] = np.maximum(fields["Atrium_L"], column(10, 38, 14, (8, roof_mm)))
+    shapes = regions(fields)
+    # As a network draws it: through the left atrium and the pulmonary trunk, and tailing off in pieces with a hole.
+    drawn = np.minimum.reduce([ball((5, -5, 0), (80, 68, 62)), 35 - Y, 22 - Z, -ball((0, 0, 20), (9, 9, 9))])
+    drawn = np.minimum(drawn, np.maximum(Y + 36, 14 - Z))
+    shapes["Heart"] = region(drawn, column(22, -30, 5, (10, 28)), column(-30, 0, 5, (10, 28)))
     heart = adjusted("Heart", shapes)
     for name in CHAMBERS:
-        assert (heart.field_on(shapes[name].grid) > 0)[shapes[name].mask].mean() >= 0.975, name
+        chamber = shapes[name]
+        is_held = (heart.field_on(chamber.grid) > 0)[chamber.mask]
+        assert is_held.mean() >= 0.9 and is_held[chamber.points_mm[:, 2] < top_mm - 3].all(), name
     assert heart.points_mm[:, 2].max() + 1.5 == pytest.approx(top_mm, abs=3)
     planes = heart.mask[heart.mask.any(axis=(1, 2))]
     assert ndimage.label(planes, IN_SLICE)[1] == len(planes) and not holes_in_slices(planes).any()
     assert planes[-1].sum() > 0.85 * planes[-2].sum()
-    assert all(holds(heart, (-2, -4, 34), (22, -36, 34), (-38, 0, 34)))
+    assert all(holds(heart, (-2, -4, top_mm - 3), (22, -45, top_mm - 3), (-38, 0, top_mm - 3)))
 
 
 def test_the_esophagus_keeps_out_of_the_left_atrium():

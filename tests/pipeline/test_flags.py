@@ -125,20 +125,9 @@ def test_a_substructure_is_judged_from_the_heart():
     assert [(flag.structure, flag.kind) for flag in flags] == [("Atrium_L", "position"), ("V_Pulmonary", "pieces")]
 
 
-def test_a_heart_that_spreads_far_from_its_chambers_is_flagged_there():
-    fields = shapes.heart_fields()
-    parts, stack = shapes.regions(fields), shapes.GRID.as_stack()
-
-    def spread_flags(heart):
-        return [flag for flag in flags_of(parts | {"Heart": heart}, stack, names=["Heart"]) if flag.kind == "spread"]
-
-    snug = np.max(list(fields.values()), axis=0) + 5
-    spread = shapes.region(snug, shapes.ball((68, 45, -45), (16, 16, 16)))
-    assert not spread_flags(shapes.region(snug))
-    [flag] = spread_flags(spread)
-    assert (flag.structure, flag.kind) == ("Heart", "spread") and -62 < min(flag.z_mm) < max(flag.z_mm) < -28
-    del parts["Ventricle_L"]
-    assert not spread_flags(spread)
+def test_what_was_cut_off_a_structure_is_flagged_on_those_slices():
+    [flag] = flags_of(CHEST | {"Heart": CHEST["Heart"].flagged("spread", "It lost a lump", (-150, -141))}, STACK)
+    assert (flag.structure, flag.kind, flag.z_mm) == ("Heart", "spread", (-150, -147, -144, -141))
 
 
 def test_metal_counts_only_inside_the_chest():

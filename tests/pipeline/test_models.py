@@ -147,7 +147,7 @@ def test_needs_that_cannot_be_met_are_refused(tmp_path, needs, words):
 
 
 def test_a_template_cannot_change_the_heart():
-    assert "A_Pulmonary" in ModelRegistry(ContouringConfig()).needed_for(["Heart"])
+    assert "Atrium_L" in ModelRegistry(ContouringConfig()).needed_for(["Heart"])
 
 
 def test_stages_that_disagree_raise_a_flag(hu, tmp_path):
@@ -183,9 +183,10 @@ def test_what_a_chest_model_draws_by_default_depends_on_the_sex_the_scan_and_the
         "Breast_L": NoteKind.NOT_APPLICABLE,
     }
     assert list(listed) == ["Breast_L"] and listed.left_out == {"Ribs": "it was not found"}
-    unstated = pipeline.contour(hu, STACK)
-    assert list(unstated) == ["Body", "Breast_L"] and "mastectomy" in unstated.left_out["Breast_R"]
-    assert not unstated.is_partial
+    woman, unstated = pipeline.contour(hu, STACK, sex="F"), pipeline.contour(hu, STACK)
+    assert list(woman) == ["Body", "Breast_L"] and [flag.kind for flag in woman["Breast_L"].flags] == ["volume"]
+    assert list(unstated) == ["Body"], "so small a breast is a man's"
+    assert not woman.is_partial and not unstated.is_partial
 
 
 def test_a_region_that_cuts_the_heart_is_widened_until_the_heart_is_whole(hu, monkeypatch):

@@ -6,6 +6,7 @@ from contournode.errors import UnsafeScanError
 from contournode.pipeline.checks.impossible import impossible
 from contournode.pipeline.shapes.heart import with_a_flat_top
 from contournode.pipeline.shapes.predicted import postprocessed
+from contournode.results import FlagKind
 from tests.pipeline.shapes import GRID, ball, column, region, regions, uniform_image
 
 
@@ -35,6 +36,19 @@ def test_the_heart_is_one_solid_piece_with_a_flat_top():
     assert pieces(heart) == 1
     assert heart.points_mm[:, 2].max() < 32
     assert np.linalg.norm(heart.points_mm - (0, 0, -10), axis=1).min() < 3
+
+
+def test_an_apex_that_a_tumour_parts_from_its_lung_is_kept_and_a_far_piece_is_dropped_with_a_flag():
+    lung, apex, far = ball((20, 0, -20), (55, 60, 55)), ball((20, 0, 60), (15,) * 3), ball((-70, 70, 80), (13,) * 3)
+    kept = postprocessed({"Lung_L": region(lung, apex, far)})["Lung_L"]
+    assert kept.volume_ml == region(lung, apex).volume_ml
+    [anomaly] = kept.anomalies
+    assert anomaly.kind is FlagKind.PIECES and 66 < min(anomaly.z_mm) < max(anomaly.z_mm) < 94
+
+
+def test_a_sizeable_stretch_beside_the_esophagus_is_dropped_with_a_flag():
+    kept = postprocessed({"Esophagus": region(column(0, 0, 7, (-70, 90)), column(35, 0, 8, (0, 50)))})["Esophagus"]
+    assert pieces(kept) == 1 and [each.kind for each in kept.anomalies] == [FlagKind.PIECES]
 
 
 def test_a_speck_is_not_a_lung():

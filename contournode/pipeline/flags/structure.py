@@ -1,6 +1,6 @@
 """Structures that are possible, and so are written, but are unusual or uncertain enough to check first."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from contournode.anatomy.catalogue import Group, ShapeKind, Usual, entry_for
-from contournode.anatomy.structures import CARDIAC, CHAMBERS
-from contournode.geometry.grids import Floats, Grid
+from contournode.geometry.grids import Floats
 from contournode.pipeline.findings import Findings, Shape
 from contournode.pipeline.flags.uncertainty import Uncertainty
 from contournode.pipeline.flags.wording import flag_slices, slices_between
@@ -23,8 +22,6 @@ _DIRECTIONS = (("right", "left"), ("front", "back"), ("feet", "head"))
 _LEAST_PIECE_SHARE = 0.01
 _MOST_JUMP_MM = 7.0  # sideways between planes, beyond a slope of 45 degrees
 _MOST_SHORTFALL_MM = 30
-_THICKEST_FAT_MM = 20
-_MOST_SPREAD_ML = 5
 
 Finding = tuple[FlagKind, str, ArrayLike]  # the kind, the words, and the heights to check
 
@@ -70,7 +67,9 @@ def flag_structures(found: Findings, names: Collection[str]) -> Iterator[Flag]:
             findings += _span(subject, needed_mm)
         else:
             findings = [*_volume(subject), *(_position(subject, landmark_mm) if subject.is_whole else ())]
-        findings += [*_pieces(subject), *_unsure(subject), *(_spread(regions) if name == "Heart" else ())]
+        findings += [*_pieces(subject), *_unsure(subject)]
+        if isinstance(subject.shape, Region):
+            findings += [(each.kind, each.finding, each.z_mm) for each in subject.shape.anomalies]
         for kind, words, z_mm in findings:
             yield flag_slices(name, kind, words, found.stack, slices_between(found.stack, subject.centre_mm, z_mm))
 
@@ -85,19 +84,6 @@ def _spine_mm(found: Findings, lung_ends_mm: list[float]) -> Floats:
     if lung_ends_mm and all(found.is_whole(name) for name in LUNGS if name in found.shapes):
         landmark_mm[2] = max(lung_ends_mm)
     return landmark_mm
-
-
-def _spread(regions: Mapping[str, Region]) -> Iterator[Finding]:
-    """A heart that takes in a tumour or a collapsed lobe can still have a usual volume and place."""
-    if not regions.keys() >= set(CHAMBERS):
-        return
-    heart = regions["Heart"]
-    grid = Grid.covering(heart.grid.corners_mm(), (4, 4, 4))
-    parts = np.logical_or.reduce([regions[part.name].field_on(grid) > 0 for part in CARDIAC if part.name in regions])
-    far = (heart.field_on(grid) > 0) & (ndimage.distance_transform_edt(~parts, grid.spacing_mm) > _THICKEST_FAT_MM)
-    if (far_ml := far.sum() * grid.voxel_ml) > _MOST_SPREAD_ML:
-        words = f"{far_ml:.0f} ml of it lies over {_THICKEST_FAT_MM} mm from every chamber and great vessel"
-        yield FlagKind.SPREAD, words, grid.heights_mm[far.any(axis=(1, 2))]
 
 
 def _volume(subject: _Subject) -> Iterator[Finding]:

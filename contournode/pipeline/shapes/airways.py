@@ -1,5 +1,7 @@
 """The trachea and the proximal bronchial tree, which overlap above the carina where one label map cannot."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -62,4 +64,4 @@ def _on_planes(field: NDArray[np.float32], grid: Grid, kept: NDArray[np.bool_], 
         return original
     box = slice(planes[0], planes[-1] + 1), slice(0, grid.shape[1]), slice(0, grid.shape[2])
     region = region_from(field[box], grid.cropped(box))
-    return Region(region.field, region.grid, original.notes)
+    return replace(original, field=region.field, grid=region.grid)

@@ -1,7 +1,7 @@
 """The chest wall: a rind around the outside of one half of the thoracic cavity.
 
 On each plane the cavity is the convex hull of the lung and of the heart's part on that side, held as how far it reaches
-in each outward direction. No direction faces the mediastinum, so no rind lies there.
+in each outward direction. No rind lies in a direction that faces the mediastinum.
 """
 
 from collections.abc import Iterable
@@ -12,18 +12,22 @@ from scipy import ndimage
 
 from contournode.geometry.grids import Floats, Grid, box_around
 from contournode.geometry.volume import Volume
-from contournode.pipeline.region import SURE, Region, dilated
+from contournode.pipeline.region import SURE, Region, dilated, holes_in_slices
 from contournode.pipeline.shapes.fields import ShapeError, region_from
 
 _SPACING_MM = (3.0, 2.0, 2.0)
-_ANGLES = np.radians(np.arange(-7.5, 226, 7.5))  # from the front, round the side, to the vertebra
+_ANGLES = np.radians(np.r_[np.arange(-7.5, 226, 7.5), np.arange(240, 350, 15)])
+_OUTWARD_COUNT = 32  # these run from the front, round the side, to the vertebra; the rest face the mediastinum
+_IS_OUTWARD = np.arange(len(_ANGLES)) < _OUTWARD_COUNT
 _OUTWARD = np.stack([np.sin(_ANGLES), -np.cos(_ANGLES)]).astype(np.float32)  # (sideways, backwards) of each
 _HALF_STERNUM_MM = 15
 _HALF_VERTEBRA_MM = 20
 _CORD_TO_VERTEBRAS_FRONT_MM = 50
 _STERNUM_SEARCH_MM = 35
 _STERNUM_DEPTH_MM = 10
-_BONE_HU = 150
+_BONE_HU, _THIN_CORTEX_HU = 150, 120
+_LEAST_SHOULDER_BONE_ML = 2
+_SHOULDER_MM = 70  # below the apex
 _RIB_BULGE_MM = 5  # into the lung, and so into its hull
 _MOST_NARROWING = 0.25  # of the rib cage, in mm for each mm towards the feet
 _OFF_THE_WALL_MM = 3
@@ -34,18 +38,19 @@ def chest_wall(
     lung: Region,
     cord: Region,
     heart: Region | None,
+    ribs: Region | None,
     body: Volume,
     image: Volume,
     excluded: Iterable[Region] = (),
     thickness_mm: float = 20,
 ) -> Region:
-    """From the sternum's edge to the vertebra, on the planes that hold the lung, and within the body's signed field."""
+    """From the sternum's edge to the vertebra, over the apex and past the base, and within the body's signed field."""
     spine_mm = cord.centre_mm
     side = np.sign(lung.centre_mm[0] - spine_mm[0])
     corners_mm = np.vstack([part.grid.corners_mm() for part in (lung, heart) if part])
     corners_mm[:, 0] = spine_mm[0] + side * np.maximum(side * (corners_mm[:, 0] - spine_mm[0]), 0)
     corners_mm[:, 2] = corners_mm[:, 2].clip(*lung.grid.heights_mm[[0, -1]])
-    grid = Grid.covering(corners_mm, _SPACING_MM, margin_mm=(thickness_mm + 4, thickness_mm + 4, 0))
+    grid = Grid.covering(corners_mm, _SPACING_MM, margin_mm=(thickness_mm + 4, thickness_mm + 4, thickness_mm))
     x_mm, y_mm = (grid.origin_mm[axis] + _SPACING_MM[2 - axis] * np.arange(grid.shape[2 - axis]) for axis in (0, 1))
     sideways_mm = side * (x_mm - spine_mm[0])
     in_lung = lung.field_on(grid)
@@ -60,15 +65,21 @@ def chest_wall(
         np.float32
     )
     bulge_mm = _RIB_BULGE_MM * dilated(in_lung > 0, 2)
-    for plane in planes:
-        out_mm = along_mm - cage_mm[plane, :, None, None]
-        outside_mm = out_mm.max(axis=0)
-        # Below the diaphragm's dome the rind goes on only where the lung still lines the ribs.
-        lined = reach_mm[plane] > cage_mm[plane] - _OFF_THE_WALL_MM
-        lined = np.logical_or.accumulate(lined) & np.logical_or.accumulate(lined[::-1])[::-1]
-        past_lining_mm = outside_mm - out_mm[lined].max(axis=0, initial=-1000)
-        rind_mm = np.minimum(outside_mm + bulge_mm[plane], thickness_mm - outside_mm)
-        depth_mm[plane] = np.minimum(rind_mm, 4 - 4 * past_lining_mm)
+    # Below the diaphragm's dome the rind goes on only where the lung still lines the ribs, or does so just above.
+    lined = (reach_mm > cage_mm - _OFF_THE_WALL_MM) & (in_lung > 0).any(axis=(1, 2))[:, None] & _IS_OUTWARD
+    lined = np.logical_or.accumulate(lined, axis=1) & np.logical_or.accumulate(lined[:, ::-1], axis=1)[:, ::-1]
+    lined = ndimage.maximum_filter1d(lined, 2 * int(thickness_mm / _SPACING_MM[0]) + 1, axis=0)
+    outer_mm = _expanded_mm(np.where(np.arange(len(cage_mm))[:, None] <= planes[-1], cage_mm, -1e4), thickness_mm)
+    for plane in np.flatnonzero(lined.any(axis=1)):
+        # Over the apex there is no cavity, and the rind is a cap that ends on all sides.
+        ways = slice(0, _OUTWARD_COUNT if plane <= planes[-1] else None)
+        past_mm = along_mm[ways] - outer_mm[plane, ways, None, None]
+        outside_mm = past_mm.max(axis=0)
+        depth_mm[plane] = -outside_mm
+        if plane <= planes[-1]:
+            past_cage_mm = (along_mm[ways] - cage_mm[plane, ways, None, None]).max(axis=0) + bulge_mm[plane]
+            past_lining_mm = outside_mm - past_mm[lined[plane, ways]].max(axis=0)
+            depth_mm[plane] = np.minimum.reduce([-outside_mm, past_cage_mm, 4 - 4 * past_lining_mm])
 
     cord_mm = _course_mm(cord, grid)
     in_front = y_mm[:, None] < cord_mm[:, 1, None, None] - _CORD_TO_VERTEBRAS_FRONT_MM
@@ -76,6 +87,7 @@ def chest_wall(
         side * (_sternum_x_mm(image, lung, spine_mm) - spine_mm[0]) + _HALF_STERNUM_MM,
         np.where(in_heart.any(axis=(1, 2)), 0, _front_edge_mm(in_lung > 0, sideways_mm, y_mm)),
     )
+    front_edge_mm = front_edge_mm[np.arange(len(front_edge_mm)).clip(planes[0], planes[-1])]
     front_edge_mm = ndimage.uniform_filter1d(front_edge_mm, 5)
     back_edge_mm = side * (cord_mm[:, 0] - spine_mm[0]) + _HALF_VERTEBRA_MM
     edge_mm = np.where(in_front, front_edge_mm[:, None, None], back_edge_mm[:, None, None])
@@ -90,7 +102,29 @@ def chest_wall(
     for organ in excluded:
         box = box_around(grid, organ.grid.corners_mm())
         depth_mm[box] = np.minimum(depth_mm[box], -organ.field_on(grid, box))
+    top = slice(max(planes[-1] - round(_SHOULDER_MM / _SPACING_MM[0]), 0), grid.shape[0])
+    shoulder = grid.cropped((top, slice(0, grid.shape[1]), slice(0, grid.shape[2])))
+    bones = _shoulder_bones(image, shoulder, in_lung[top] > 0, ribs)
+    depth_mm[top] = np.minimum(depth_mm[top], ndimage.uniform_filter(np.where(bones, -SURE, SURE), (1, 3, 3)))
     return region_from(depth_mm, grid).main_pieces(least_share=0.1)
+
+
+def _expanded_mm(reach_mm: NDArray[np.floating], by_mm: float) -> NDArray[np.float32]:
+    """The reach of the same shape with a margin in three dimensions."""
+    apart_mm = _SPACING_MM[0] * np.subtract.outer(np.arange(len(reach_mm)), np.arange(len(reach_mm)))
+    across_mm = np.where(np.abs(apart_mm) < by_mm, np.sqrt((by_mm**2 - apart_mm**2).clip(0)), -1e4)
+    return np.asarray((reach_mm + across_mm[..., None]).max(axis=1), np.float32)
+
+
+def _shoulder_bones(image: Volume, grid: Grid, lung: NDArray[np.bool_], ribs: Region | None) -> NDArray[np.bool_]:
+    """The clavicle and the scapula, with their marrow: bone that is no rib, and goes on outside the lung's rind."""
+    beside_lung = dilated(lung, 2, 1) if ribs else dilated(lung, 6, 4)
+    of_ribs = dilated(ribs.field_on(grid) > 0, 1, 1) | beside_lung if ribs else beside_lung
+    bone = (image.resample(grid, outside=0)[0].cpu().numpy() > _THIN_CORTEX_HU) & ~of_ribs
+    pieces, count = ndimage.label(bone)
+    is_large = np.bincount(pieces[bone], minlength=count + 1) * grid.voxel_ml > _LEAST_SHOULDER_BONE_ML
+    wider = dilated(is_large[pieces], 1)
+    return np.asarray((wider | holes_in_slices(wider)) & ~(of_ribs & ~beside_lung) & ~dilated(lung, 1))
 
 
 def _reach_mm(mask: NDArray[np.bool_], sideways_mm: Floats, y_mm: Floats) -> NDArray[np.float32]:

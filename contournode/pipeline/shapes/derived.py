@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from contournode.anatomy.catalogue import Adjustment, AdjustmentKind, Entry, ShapeKind
-from contournode.anatomy.structures import AORTA, CHAMBERS
+from contournode.anatomy.structures import AORTA, CARDIAC, CHAMBERS
 from contournode.geometry.volume import Volume
 from contournode.pipeline.findings import Findings
 from contournode.pipeline.locate import LUNGS
@@ -16,9 +16,10 @@ from contournode.pipeline.shapes import valves
 from contournode.pipeline.shapes.airways import bronchi_with_the_tracheas_end, trachea_to_the_carina
 from contournode.pipeline.shapes.chest_wall import chest_wall
 from contournode.pipeline.shapes.fields import ShapeError
-from contournode.pipeline.shapes.heart import coherent_heart, with_a_flat_top, without
+from contournode.pipeline.shapes.heart import around_the_chambers, pulmonary_trunk, with_a_flat_top, without
 from contournode.pipeline.shapes.heart_base import heart_base
 from contournode.pipeline.shapes.postprocessing import own_pieces
+from contournode.pipeline.shapes.spills import heart_without_spill, liver_without_spill
 
 # Each takes the entry's `needs` in order, and its `parameters` by name.
 FROM_NEEDS: dict[ShapeKind, Callable[..., Region]] = {
@@ -36,7 +37,8 @@ def derive(entry: Entry, found: Findings, skin: Volume) -> Region:
     if entry.shape is ShapeKind.CHEST_WALL:
         lung, cord = (regions[name] for name in entry.needs)
         avoided = [regions[name] for name in entry.avoids if name in regions]
-        return chest_wall(lung, cord, regions.get("Heart"), skin, found.image, avoided, **entry.parameters)
+        heart, ribs = regions.get("Heart"), regions.get("Ribs")
+        return chest_wall(lung, cord, heart, ribs, skin, found.image, avoided, **entry.parameters)
     return FROM_NEEDS[entry.shape](*(found.shapes[name] for name in entry.needs), **entry.parameters)
 
 
@@ -46,13 +48,20 @@ def adjust(entry: Entry, step: Adjustment, found: Findings, skin: Volume) -> Reg
     region, other = regions[entry.name], regions.get(step.by or "")
     rest: Region | None
     match step.kind:
-        case AdjustmentKind.HOLD_CHAMBERS if regions.keys() >= {*CHAMBERS, AORTA, "A_Pulmonary"}:
-            chambers = [regions[name] for name in CHAMBERS]
+        case AdjustmentKind.HOLD_CHAMBERS if regions.keys() >= set(CHAMBERS):
             avoided = [regions[name] for name in (*LUNGS, "Esophagus") if name in regions]
-            vessels = regions[AORTA], regions["A_Pulmonary"], regions.get("V_Venacava_S")
-            return coherent_heart(region, chambers, *vessels, avoided)
+            aorta, artery = regions.get(AORTA), regions.get("A_Pulmonary")
+            roots = filter(
+                None, (aorta, regions.get("V_Venacava_S"), aorta and artery and pulmonary_trunk(artery, aorta))
+            )
+            return around_the_chambers(region, [regions[name] for name in CHAMBERS], list(roots), avoided)
         case AdjustmentKind.HOLD_CHAMBERS | AdjustmentKind.FLAT_TOP:
             return with_a_flat_top(region)
+        case AdjustmentKind.KEEP_TO_CHAMBERS if regions.keys() >= {*CHAMBERS, AORTA, "A_Pulmonary"}:
+            parts = [regions[part.name] for part in CARDIAC if part.name in regions]
+            return heart_without_spill(with_a_flat_top(region), parts, found.image)
+        case AdjustmentKind.END_AT_DOME:
+            return liver_without_spill(region)
         case AdjustmentKind.RUN_TO_CARINA if other:
             rest = trachea_to_the_carina(region, other, found.image, step.mm)
         case AdjustmentKind.TAKE_TRACHEAS_END if other:

@@ -4,21 +4,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
+from scipy.spatial import ConvexHull
 
-from contournode.geometry.grids import Floats, Grid, box_around
-from contournode.pipeline.region import IN_SLICE, SURE, Region
+from contournode.geometry.grids import Grid, box_around
+from contournode.pipeline.region import IN_SLICE, SURE, Region, eroded
 from contournode.pipeline.shapes.fields import centres_mm
 
-_CROSSING_MM = 5  # to either side of the ascending aorta's middle
-_ABOVE_CROSSING_MM = 3  # the median by which 21 experts' hearts ended above the artery's underside
-_MOST_RAISED_MM = 10  # to hold an atrium's roof
-_HELD_SHARE = 0.98  # of each chamber; holding an appendage's tip too ends the heart 8 mm above the experts'
-_FARTHEST_FROM_OWN_TOP_MM = 35
+# Of each chamber. The rest is an appendage's tip or the left atrium's roof, which rise beside the great vessels.
+_HELD_SHARE = 0.91
+_MOST_RAISED_MM = 12
+_WRAPPED_MM = 15  # below the top, the network's outline may cut through a vessel
 _TRUNK_MM = 25  # how far behind the aorta's middle the pulmonary trunk divides
-_WRAPPED_MM = 30  # below the plane, the network's heart may tail off
 _PERICARDIUM_MM = 1.5
 _SMOOTHING_MM = 2.5
 _LEAST_PIECE_MM2 = 100
@@ -40,43 +38,44 @@ def with_a_flat_top(heart: Region) -> Region:
     return _solid(flat)
 
 
-def coherent_heart(
-    heart: Region,
-    chambers: Sequence[Region],
-    aorta: Region | None,
-    pulmonary_artery: Region | None,
-    vena_cava: Region | None = None,
-    avoided: Iterable[Region] = (),
+def around_the_chambers(
+    heart: Region, chambers: Sequence[Region], roots: Sequence[Region] = (), avoided: Iterable[Region] = ()
 ) -> Region:
-    """End the heart where the pulmonary artery crosses the midline, and wrap it round the chambers and vessels below.
+    """The outline takes in the chambers, and the flat top rises if it would cut much off one of them.
 
-    It grows into nothing that is `avoided`, except to hold a chamber.
+    The top is wrapped round the great vessels' `roots`. It grows into nothing `avoided`, except to hold a chamber.
     """
-    flat = with_a_flat_top(heart)
-    if not chambers:
-        return flat
-    own_top_mm = top_mm = flat.points_mm[:, 2].max() + heart.grid.spacing_mm[0] / 2
-    vessels = [vessel for vessel in (aorta, vena_cava) if vessel]
-    if aorta and pulmonary_artery:
-        aorta_mm = aorta.points_mm[aorta.points_mm[:, 2] >= aorta.centre_mm[2]].mean(axis=0)
-        top_mm = _top_mm(pulmonary_artery, aorta_mm, own_top_mm)
-        roof_mm = max(np.quantile(part.points_mm[:, 2], _HELD_SHARE) + part.grid.spacing_mm[0] / 2 for part in chambers)
-        top_mm = float(np.clip(roof_mm, top_mm, top_mm + _MOST_RAISED_MM))
-        vessels += _trunk(pulmonary_artery, aorta_mm)
-    grid = _grid_up_to(top_mm, heart, [*chambers, *vessels])
-    in_chambers = np.maximum.reduce([chamber.field_on(grid) for chamber in chambers])
-    held = np.logical_or.reduce([in_chambers > -1, *(vessel.field_on(grid) > 0 for vessel in vessels)])
-
-    field = np.maximum(heart.field_on(grid), in_chambers)
-    for plane in np.flatnonzero(grid.heights_mm > min(top_mm - _WRAPPED_MM, own_top_mm)):
-        field[plane] = np.maximum(field[plane], _wrapped(held[plane], grid))
-    field = ndimage.gaussian_filter(field, _SMOOTHING_MM / np.array(grid.spacing_mm), mode="nearest")
+    flat, step_mm = with_a_flat_top(heart), heart.grid.spacing_mm[0]
+    top_mm = flat.points_mm[:, 2].max()
+    roof_mm = max(np.quantile(chamber.points_mm[:, 2], _HELD_SHARE) for chamber in chambers)
+    raised = round(np.clip(roof_mm - top_mm, 0, _MOST_RAISED_MM) / step_mm)
+    grid = _grid_up_to(top_mm + raised * step_mm, flat, [*chambers, *roots])
+    field = flat.field_on(grid)
+    for plane in range(len(field) - raised, len(field)):
+        field[plane] = (field[plane - 1] + ndimage.minimum_filter(field[plane - 1], 3)) / 2
+    first = max(len(field) - raised - round(_WRAPPED_MM / step_mm), 0)
+    top = (slice(first, len(field)), slice(0, grid.shape[1]), slice(0, grid.shape[2]))
+    wrapped = np.logical_or.reduce([part.field_on(grid, top) > 0 for part in (*chambers, *roots)])
+    field[top] = np.maximum(field[top], [_convex_field(plane, grid) for plane in wrapped])
     for organ in avoided:
-        box = box_around(grid, organ.grid.corners_mm())
-        field[box] = np.minimum(field[box], -organ.field_on(grid, box))
+        field[top] = np.minimum(field[top], -organ.field_on(grid, top))
+    in_chambers = np.full(grid.shape, -SURE, np.float32)
+    for chamber in chambers:
+        box = box_around(grid, chamber.grid.corners_mm())
+        in_chambers[box] = np.maximum(in_chambers[box], chamber.field_on(grid, box))
     # Fields of different networks lie on different voxels, so a chamber is held with a little to spare.
-    field = np.maximum(field, np.where(in_chambers > -SURE, in_chambers + 1, -SURE).clip(max=SURE))
-    return _solid(replace(heart, field=field.astype(np.float32), grid=grid))
+    held = np.where(in_chambers > -SURE, in_chambers + 1, -SURE).clip(max=SURE)
+    sigma = (0, *(_SMOOTHING_MM / np.array(grid.spacing_mm[1:])))
+    smooth = ndimage.gaussian_filter(np.maximum(field, held), sigma, mode="nearest")
+    return _solid(replace(heart, field=np.maximum(smooth, held), grid=grid))
+
+
+def pulmonary_trunk(artery: Region, aorta: Region) -> Region | None:
+    """The part that lies in the pericardium; the branches run behind the aorta."""
+    aorta_mm = aorta.points_mm[aorta.points_mm[:, 2] >= aorta.centre_mm[2]].mean(axis=0)
+    grid = artery.grid
+    left_mm, back_mm, _ = np.moveaxis(centres_mm(replace(grid, shape=(1, *grid.shape[1:]))) - aorta_mm, -1, 0)
+    return artery.keeping(np.broadcast_to(back_mm < left_mm.clip(max=_TRUNK_MM), grid.shape))
 
 
 def without(region: Region, other: Region) -> Region:
@@ -94,41 +93,19 @@ def _solid(heart: Region) -> Region:
     return kept.main_pieces(least_share=1).filled()
 
 
-def _top_mm(pulmonary_artery: Region, aorta_mm: Floats, own_top_mm: float) -> float:
-    """From the underside of the right pulmonary artery behind the aorta; the network's own top if that is not found."""
-    offsets_mm = pulmonary_artery.points_mm - aorta_mm
-    crossing_mm = pulmonary_artery.points_mm[(np.abs(offsets_mm[:, 0]) < _CROSSING_MM) & (offsets_mm[:, 1] > 10), 2]
-    if len(crossing_mm) * pulmonary_artery.grid.voxel_ml < 0.3:
-        return own_top_mm
-    top_mm = float(np.percentile(crossing_mm, 5)) + _ABOVE_CROSSING_MM
-    return top_mm if abs(top_mm - own_top_mm) < _FARTHEST_FROM_OWN_TOP_MM else own_top_mm
-
-
-def _trunk(pulmonary_artery: Region, aorta_mm: Floats) -> list[Region]:
-    """The part that lies in the pericardium, if any; the branches run behind the aorta."""
-    grid = pulmonary_artery.grid
-    left_mm, back_mm, _ = np.moveaxis(centres_mm(replace(grid, shape=(1, *grid.shape[1:]))) - aorta_mm, -1, 0)
-    trunk = pulmonary_artery.keeping(np.broadcast_to(back_mm < left_mm.clip(max=_TRUNK_MM), grid.shape))
-    return [trunk] if trunk else []
-
-
 def _grid_up_to(top_mm: float, heart: Region, held: Sequence[Region]) -> Grid:
-    """The heart's own columns of voxels, the highest of which end at the top. A slice so has all the heart or none."""
-    corners_mm = np.vstack([part.grid.corners_mm() for part in (heart, *held)])
-    highest_mm = top_mm - heart.grid.spacing_mm[0] / 2
-    aligned = replace(heart.grid, origin_mm=(*heart.grid.origin_mm[:2], highest_mm))
-    indices = aligned.to_index(corners_mm)
+    """The heart's own voxels, with the highest at the top. A slice so has all the heart or none."""
+    indices = heart.grid.to_index(np.vstack([part.grid.corners_mm() for part in (heart, *held)]))
     first, last = np.floor(indices.min(axis=0)).astype(int) - 1, np.ceil(indices.max(axis=0)).astype(int) + 2
-    return aligned.cropped((slice(first[0], 1), slice(first[1], last[1]), slice(first[2], last[2])))
+    top = round((top_mm - heart.grid.origin_mm[2]) / heart.grid.spacing_mm[0])
+    return heart.grid.cropped((slice(first[0], top + 1), slice(first[1], last[1]), slice(first[2], last[2])))
 
 
-def _wrapped(held: NDArray[np.bool_], grid: Grid) -> NDArray[np.float32]:
+def _convex_field(held: NDArray[np.bool_], grid: Grid) -> NDArray[np.float32]:
     """The signed field of the convex outline around one plane's structures."""
-    if not held.any():
+    if not (core := eroded(held[None])[0]).any():
         return np.full(held.shape, -SURE, np.float32)
-    edge = np.argwhere(held & ~ndimage.binary_erosion(held))
-    hull = shapely.buffer(shapely.convex_hull(shapely.multipoints(edge)), 0.01)
-    inside = np.asarray(shapely.contains_xy(hull, *np.indices(held.shape)))
-    depth_mm = ndimage.distance_transform_edt(inside, grid.spacing_mm[1:])
-    depth_mm -= ndimage.distance_transform_edt(~inside, grid.spacing_mm[1:])
-    return np.asarray((2 * (depth_mm + _PERICARDIUM_MM)).clip(-SURE, SURE), np.float32)
+    sides = ConvexHull(np.argwhere(held & ~core) * grid.spacing_mm[1:], qhull_options="QJ").equations
+    y_mm, x_mm = (np.arange(size) * step for size, step in zip(held.shape, grid.spacing_mm[1:], strict=True))
+    past_mm = (sides[:, 0] * y_mm[:, None, None] + sides[:, 1] * x_mm[:, None] + sides[:, 2]).max(axis=2)
+    return np.asarray((2 * (_PERICARDIUM_MM - past_mm)).clip(-SURE, SURE), np.float32)

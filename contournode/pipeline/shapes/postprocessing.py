@@ -3,22 +3,27 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from contournode.anatomy.catalogue import CATALOGUE, Entry
+from contournode.geometry.grids import Floats
 from contournode.pipeline.region import SURE, TOUCHING, Region
-from contournode.results import Note, NoteKind
+from contournode.results import FlagKind, Note, NoteKind
 
 _PAST_THE_SPINE_MM = 20
 _LARGE_ML = 5
 _MOST_STRAY_SHARE = 0.05  # a short scan cuts many true pieces small
-_PIECE_WORTH_A_NOTE = (5, 0.1)  # in ml, or as a share of the largest
+_SIZEABLE_ML, _SIZEABLE_SHARE = 5, 0.1  # either makes a piece sizeable; the share is of the largest
+_LEAST_JOINED_ML = 1
+_SAMPLED = 7  # one voxel in so many, for distances of centimetres
 _GAP_WORTH_A_NOTE_MM = 12
 _FARTHEST_FROM_COURSE_MM = 5
 
 
 def own_pieces(region: Region, entry: Entry, spine_x_mm: float | None = None) -> Region | None:
-    """Drop specks, strays and whatever lies on the wrong side. A piece that may matter goes with a note."""
+    """Drop specks, strays and whatever lies on the wrong side. A piece that may matter is flagged."""
     pieces, _ = ndimage.label(region.mask, TOUCHING)
     owners = pieces[region.mask]
     sizes_ml = np.bincount(owners, minlength=1) * region.grid.voxel_ml
@@ -27,7 +32,11 @@ def own_pieces(region: Region, entry: Entry, spine_x_mm: float | None = None) ->
         x_mm = np.bincount(owners, region.points_mm[:, 0], 1) / np.bincount(owners, minlength=1).clip(1)
         is_kept &= (x_mm - spine_x_mm) * (1 if entry.side == "left" else -1) > -_PAST_THE_SPINE_MM
     largest_ml = sizes_ml[is_kept].max(initial=0)
-    is_kept &= sizes_ml >= entry.pieces.least_share * largest_ml
+    is_small = is_kept & (sizes_ml < entry.pieces.least_share * largest_ml)
+    is_kept &= ~is_small
+    if entry.pieces.joined_mm:
+        doubted = is_small & (sizes_ml >= _LEAST_JOINED_ML)
+        is_kept |= _lie_near_the_largest(region, owners, sizes_ml, doubted, entry.pieces.joined_mm)
     if entry.pieces.reach_mm is not None and largest_ml >= _LARGE_ML:
         large_mm = region.points_mm[(is_kept & (sizes_ml >= _LARGE_ML))[owners]]
         outside_mm = np.abs(region.points_mm - region.points_mm.clip(large_mm.min(axis=0), large_mm.max(axis=0)))
@@ -37,13 +46,33 @@ def own_pieces(region: Region, entry: Entry, spine_x_mm: float | None = None) ->
     kept = region.keeping(is_kept[pieces])
     if kept is None or kept.volume_ml < entry.pieces.least_total_ml:
         return None
+    is_sizeable = ~is_kept & (sizes_ml > min(_SIZEABLE_ML, _SIZEABLE_SHARE * largest_ml))
+    if is_sizeable.any():
+        largest = owners == np.where(is_sizeable, sizes_ml, 0).argmax()
+        return _with_a_piece_dropped(kept, sizes_ml[is_sizeable].sum(), region.points_mm[largest, 2])
     # Of a structure beyond the catalogue, nothing says which pieces matter.
-    most_ml, most_share = _PIECE_WORTH_A_NOTE if entry.name in CATALOGUE else (0, 0)
-    dropped_ml = sizes_ml[~is_kept & (sizes_ml > min(most_ml, most_share * largest_ml))]
-    if not len(dropped_ml):
-        return kept
-    words = f"drawn without {len(dropped_ml)} stray piece{'s' * (len(dropped_ml) > 1)} of {dropped_ml.sum():.2f} ml"
-    return replace(kept, notes=(*kept.notes, Note(None, NoteKind.PIECES_DROPPED, words)))
+    if entry.name not in CATALOGUE and (specks_ml := sizes_ml[~is_kept].sum()):
+        note = Note(None, NoteKind.PIECES_DROPPED, f"drawn without specks of {specks_ml:.2f} ml in all")
+        return replace(kept, notes=(*kept.notes, note))
+    return kept
+
+
+def _lie_near_the_largest(
+    region: Region, owners: NDArray[np.intp], sizes_ml: Floats, doubted: NDArray[np.bool_], reach_mm: float
+) -> NDArray[np.bool_]:
+    if not doubted.any():
+        return doubted
+    theirs_mm = region.points_mm[doubted[owners]]
+    low_mm, high_mm = theirs_mm.min(axis=0) - reach_mm, theirs_mm.max(axis=0) + reach_mm
+    main_mm = region.points_mm[owners == sizes_ml.argmax()][::_SAMPLED]
+    tree = KDTree(main_mm[np.all((main_mm > low_mm) & (main_mm < high_mm), axis=1)])
+    is_near = tree.query(theirs_mm, distance_upper_bound=reach_mm)[0] < np.inf
+    return np.bincount(owners[doubted[owners]], is_near, len(doubted)) > 0
+
+
+def _with_a_piece_dropped(region: Region, dropped_ml: float, z_mm: Floats) -> Region:
+    finding = f"The network also drew {dropped_ml:.1f} ml apart from the rest, which was left out"
+    return region.flagged(FlagKind.PIECES, finding, z_mm)
 
 
 def unbroken(tube: Region, least_radius_mm: float) -> Region:
@@ -80,6 +109,8 @@ def unbroken(tube: Region, least_radius_mm: float) -> Region:
             field[index] = np.maximum(field[index], (least_radius_mm - distance_mm).clip(-SURE, SURE))
             bridged += own.sum() < least_voxels / 2
     note = Note(None, NoteKind.INTERPOLATED, f"interpolated over {bridged * z_mm:.0f} mm where the network lost it")
-    return replace(
-        tube, field=field, notes=(*tube.notes, note) if bridged * z_mm >= _GAP_WORTH_A_NOTE_MM else tube.notes
-    )
+    whole = replace(tube, field=field, notes=(*tube.notes, *[note] * int(bridged * z_mm >= _GAP_WORTH_A_NOTE_MM)))
+    dropped_ml = np.count_nonzero(tube.mask & ~whole.mask, axis=(1, 2)) * tube.grid.voxel_ml
+    if dropped_ml.sum() > _SIZEABLE_ML:
+        return _with_a_piece_dropped(whole, dropped_ml.sum(), tube.grid.heights_mm[dropped_ml > 0])
+    return whole
