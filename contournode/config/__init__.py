@@ -15,9 +15,9 @@ from contournode.config.sections import (
     SourceConfig,
     StorageConfig,
     WatchedFolderConfig,
-    WebConfig,
     WebhookConfig,
 )
+from contournode.config.web import LdapConfig, WebConfig
 
 __all__ = [
     "RESULTS_FOLDER",
@@ -27,6 +27,7 @@ __all__ = [
     "DestinationConfig",
     "DestinationTls",
     "DicomWebKeys",
+    "LdapConfig",
     "ListenerConfig",
     "ListenerTls",
     "Origin",

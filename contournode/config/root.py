@@ -19,12 +19,12 @@ from contournode.config.sections import (
     SourceConfig,
     StorageConfig,
     WatchedFolderConfig,
-    WebConfig,
     WebhookConfig,
     WorkerConfig,
 )
 from contournode.config.templates import Template, with_shipped
 from contournode.config.values import LocalPath, Section, nearest
+from contournode.config.web import WebConfig
 from contournode.errors import ConfigError
 
 RESULTS_FOLDER = "results"  # the destination that stands in when none is configured

@@ -283,34 +283,6 @@ class DoseConfig(Section):
     """The metrics of later tables, as for `contournode dose`. Without it, that command's defaults."""
 
 
-class WebConfig(Section):
-    """With this section the node serves the status page, `/healthz` and `/metrics`."""
-
-    host: Host = "127.0.0.1"
-    """Any address but loopback needs `certificate`."""
-    port: Port = 8042
-    """Orthanc uses 8042 too, so change it if that runs on the same machine."""
-    password_file: LocalPath | None = None
-    """The shared password: one line of 8 or more characters. Without it the node makes `web-password.txt` in the
-    data folder; for a new one, delete that and restart."""
-    certificate: LocalPath | None = None
-    """With it the page is served over TLS only. PEM, followed by its chain."""
-    private_key: LocalPath | None = None
-    """Its key, with no password. Without it, the key is in the certificate's file."""
-
-    @model_validator(mode="after")
-    def _patients_stay_private(self) -> Self:
-        if self.private_key and not self.certificate:
-            raise ValueError("private_key needs its certificate")
-        if not self.certificate and not self.is_loopback:
-            raise ValueError(f"serving on {self.host} needs TLS, so add certificate")
-        return self
-
-    @property
-    def is_loopback(self) -> bool:
-        return is_loopback(self.host)
-
-
 class WebhookConfig(Section):
     """Each failed job is reported by a POST, in order and across restarts. After any answer but 2xx the node tries
     again for a day, so a report may arrive twice, with the same `event_id`."""

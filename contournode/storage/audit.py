@@ -37,9 +37,13 @@ class Who:
         return cls(name, "command line")
 
 
+def entry(who: Who, kind: AuditKind, action: str, job_id: int | None = None) -> AuditEntry:
+    return AuditEntry(job_id=job_id, kind=kind, who=who.name, place=who.place, action=action)
+
+
 def record(session: Session, who: Who, action: str, job: Job) -> None:
     """`action` completes "Job 12 was ...". Call it last in the transaction that makes the change."""
-    session.add(AuditEntry(job_id=job.id, kind=AuditKind.JOB, who=who.name, place=who.place, action=action))
+    session.add(entry(who, AuditKind.JOB, action, job.id))
     log.info("Job %d was %s by %s (%s).", job.id, action, who.name, who.place)
 
 
@@ -51,7 +55,7 @@ def record_event(job_log: JobLog, who: Who, kind: AuditKind, action: str, *, onc
                 if is_recent(session, who, action):
                     return
         with job_log.write() as session:
-            session.add(AuditEntry(kind=kind, who=who.name, place=who.place, action=action))
+            session.add(entry(who, kind, action))
     except JobLogError as error:
         log.error("The audit trail lacks the next entry: %s", error)
     level = logging.WARNING if kind == AuditKind.REFUSAL else logging.INFO

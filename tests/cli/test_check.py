@@ -13,6 +13,7 @@ from contournode.config import load_config
 from contournode.model.folder import BUNDLED
 from contournode.service import mounts
 from contournode.service.checks import models
+from contournode.service.checks.logins import check_logins
 from contournode.service.checks.peers import check_destinations, check_sources
 from contournode.service.checks.ports import check_ports
 from tests.cli.running import run
@@ -143,7 +144,7 @@ def test_the_pages_password_is_read():
     config = config_of(ANY_PORT + '[web]\nport = 0\npassword_file = "password"')
     for password, verdict in (("short", "failed"), ("long enough", "ok")):
         Path("password").write_text(password)
-        assert list(check_ports(config))[-1].verdict == verdict
+        assert [each.verdict for each in check_logins(config)] == [verdict]
 
 
 def test_a_source_that_cannot_reach_the_listener_fails():

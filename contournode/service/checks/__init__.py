@@ -6,6 +6,7 @@ from pathlib import Path
 from contournode.config import Config
 from contournode.service.checks.finding import Finding
 from contournode.service.checks.folders import check_data_folder, check_folders
+from contournode.service.checks.logins import check_logins
 from contournode.service.checks.peers import check_destinations, check_sources
 from contournode.service.checks.ports import check_ports
 
@@ -17,6 +18,7 @@ def run_checks(config: Config, config_file: Path | None) -> Iterator[Finding]:
         yield Finding("warning", "config", "There is no file, so these are the defaults; run `contournode init`.")
     yield from check_data_folder(config)
     yield from check_ports(config)
+    yield from check_logins(config)
     yield from check_sources(config)
     yield from check_destinations(config)
     yield from check_folders(config)

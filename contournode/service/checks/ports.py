@@ -1,17 +1,14 @@
 """The DICOM port and the status page's, with the certificates that they would serve."""
 
 import errno
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from contournode.config import Config, ListenerConfig, ListenerTls, WebConfig
 from contournode.errors import ConfigError
 from contournode.network import tls
 from contournode.service.checks.finding import Finding
-from contournode.service.logins import password_file, read_password
 from contournode.storage.data_folder import DataFolder, NodeReport
 
 
@@ -25,7 +22,7 @@ def check_ports(config: Config) -> Iterator[Finding]:
     with ExitStack() as held:
         findings = [_check_listener(config.listener, node, held)]
         if config.web:
-            findings.append(_check_page(config.web, password_file(config), node, held))
+            findings.append(_check_page(config.web, node, held))
     yield from findings
 
 
@@ -58,17 +55,13 @@ def _check_listener(listener: ListenerConfig, node: NodeReport | None, held: Exi
     return Finding("ok", subject, f"{listening}{reach}.")
 
 
-def _check_page(web: WebConfig, password: Path, node: NodeReport | None, held: ExitStack) -> Finding:
+def _check_page(web: WebConfig, node: NodeReport | None, held: ExitStack) -> Finding:
     subject, address = "status page", f"{web.host} port {web.port}"
-    login = f"the first start makes its password in {password}"
     try:
         if web.certificate:
             tls.server_context(ListenerTls(certificate=web.certificate, private_key=web.private_key))
-        if web.password_file or os.path.lexists(password):
-            read_password(password)
-            login = f"its password is in {password}"
         if node and node.web_port and web.port in (node.web_port, 0):
-            return Finding("ok", subject, f"The node serves it on port {node.web_port}, and {login}.")
+            return Finding("ok", subject, f"The node serves it on port {node.web_port}.")
         _hold(web.host, web.port, held)
     except ConfigError as error:
         return Finding("failed", subject, str(error))
@@ -76,7 +69,7 @@ def _check_page(web: WebConfig, password: Path, node: NodeReport | None, held: E
         return Finding("failed", subject, f"Cannot serve on {address} ({error.strerror}); {_remedy(error, 'web')}.")
     if node:
         return Finding("warning", subject, f"The running node does not serve it on {address}; restart it.")
-    return Finding("ok", subject, f"It can be served on {address}, and {login}.")
+    return Finding("ok", subject, f"It can be served on {address}.")
 
 
 def _hold(host: str, port: int, held: ExitStack) -> None:

@@ -1,129 +1,141 @@
-"""Who may see the page and press its buttons."""
+"""Whose a request is, and whether their role allows it. People have sessions, and scripts use HTTP Basic."""
 
-import hashlib
-import hmac
-import ipaddress
-import logging
-import re
-import threading
-import time
-from collections import deque
+import secrets
 from collections.abc import Callable
-from functools import lru_cache
-from pathlib import Path
+from http import HTTPStatus
+from typing import TypeVar
 
-from cryptography import x509
-from flask import g, request
-from werkzeug.datastructures import Authorization, WWWAuthenticate
-from werkzeug.exceptions import Forbidden, TooManyRequests, Unauthorized
-from werkzeug.security import check_password_hash
+import flask
+from flask import Flask, current_app, g, redirect, request, url_for
+from flask.sessions import SecureCookieSessionInterface
+from werkzeug import Response, exceptions
+from werkzeug.datastructures import WWWAuthenticate
 
-from contournode.config import Config
-from contournode.errors import ConfigError
-from contournode.service.logins import SHARED, Accounts, password_file, shared_password
-from contournode.storage.audit import Who
+from contournode.config import WebConfig
+from contournode.service.logins import password_file
+from contournode.service.logins.errors import LockedOutError, LoginError, NoRoleError, WrongPasswordError
+from contournode.service.logins.identity import Identity, Role
+from contournode.service.web.node_view import node, sessions
+from contournode.storage import audit
+from contournode.storage.audit_kinds import AuditKind
 
-log = logging.getLogger(__name__)
+TAG_HEADER = "Contournode-Session"  # on each request that a page's scripts make
 
-MAX_WRONG_PASSWORDS = 10  # from one address, within the time below
-LOCKOUT_SECONDS = 60
-
-_HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[\w.-]+?)\.?)(?::\d{1,5})?", re.ASCII)
+_View = TypeVar("_View", bound=Callable[..., object])
 _CHALLENGE = WWWAuthenticate("basic", {"realm": "contournode", "charset": "UTF-8"})
+_ROLES: dict[object, Role | None] = {}
 
 
-class Access:
-    """HTTP Basic rather than a cookie, which a browser would also give to any other user's port on this machine."""
+def needs(role: Role | None) -> Callable[[_View], _View]:
+    """None opens an address to everyone. Without this, a GET needs the role view and a POST the role operate."""
 
-    def __init__(self, config: Config, clock: Callable[[], float] = time.monotonic) -> None:
-        settings = config.web
-        assert settings
-        self._scheme = "https" if settings.certificate else "http"
-        self._names = {"localhost", settings.host.lower()}
-        if settings.certificate:
-            self._names |= _names_in(settings.certificate)
-        self._open_paths = ("/healthz", "/metrics") if settings.is_loopback else ("/healthz",)
-        self._shared_digest = _digest(shared_password(config))
-        self._accounts = Accounts(config)
-        self._matches = lru_cache(256)(check_password_hash)  # the hash is slow, and each picture is a request
-        where = f", which is in {password_file(config)}" if settings.is_loopback else ""
-        self._advice = f"Sign in with your account, or with any user name and the shared password{where}."
-        self._clock = clock
-        self._wrong: deque[tuple[float, str]] = deque(maxlen=10_000)  # when, and from where
-        self._lock = threading.Lock()
+    def note(view: _View) -> _View:
+        _ROLES[view] = role
+        return view
 
-    def admit(self) -> str | None:
-        """Refuse the request, answer it if it is to sign out, or note in `g.who` and `g.account` whose it is."""
-        self._check_host()
-        self._check_origin()
-        # Werkzeug raises for a header that is not ASCII.
-        offer = request.authorization if request.headers.get("Authorization", "").isascii() else None
-        if request.path == "/sign-out":  # the one address that takes an empty password, and no other
-            if offer and not offer.password:
-                return '<!doctype html><title>Signed out</title><p>You are signed out. <a href="/">Sign in</a>'
-            raise Unauthorized(self._advice, www_authenticate=_CHALLENGE)
-        if request.path not in self._open_paths:
-            client = request.remote_addr or ""
-            g.account = self._check_password(offer, client)
-            g.who = Who(g.account or SHARED, client)
+    return note
+
+
+class _CookieOfThePort(SecureCookieSessionInterface):
+    """Browsers share cookies between a host's ports, so tunnels to two nodes would sign each other out."""
+
+    def get_cookie_name(self, app: Flask) -> str:
+        port = request.headers.get("Host", "").rpartition(":")[2]
+        prefix = "__Host-" if self.get_cookie_secure(app) else ""
+        return f"{prefix}contournode-{port if port.isascii() and port.isdigit() else ''}"
+
+
+def protect(app: Flask, settings: WebConfig) -> None:
+    app.secret_key = secrets.token_bytes()
+    app.session_interface = _CookieOfThePort()
+    app.config.update(SESSION_COOKIE_SAMESITE="Lax", SESSION_COOKIE_SECURE=bool(settings.certificate))
+    app.before_request(_admit)
+    app.add_template_global(lambda role: g.identity.role.includes(Role(role)), "may")
+    app.add_template_global(lambda login: sessions.seconds_left(login), "seconds_left")
+
+
+def token() -> str:
+    return str(flask.session.get("token", ""))
+
+
+def place() -> str:
+    return request.remote_addr or ""
+
+
+def shared_password_advice() -> str | None:
+    if not sessions.authenticator.takes_shared_password:
         return None
-
-    def _check_host(self) -> None:
-        """Another site can point its own name at this address, and would then be allowed to read the page."""
-        parts = _HOST_HEADER.fullmatch(request.headers.get("Host", "").lower())
-        if not parts or not self._is_ours(parts["ipv6"] or parts["name"]):
-            raise Forbidden("The node does not go by that name; use its address, or a name in its certificate.")
-
-    def _check_origin(self) -> None:
-        """Another site may link to the page, but neither load parts of it nor act on it."""
-        headers = request.headers
-        if request.method == "POST":
-            is_allowed = headers.get("Origin", "").lower() == f"{self._scheme}://{headers['Host'].lower()}"
-        else:
-            is_own = headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
-            is_allowed = is_own or headers.get("Sec-Fetch-Dest") == "document"
-        if not is_allowed:
-            raise Forbidden("The request came from another site; use the node's own page.")
-
-    def _check_password(self, offer: Authorization | None, client: str) -> str | None:
-        """The account, or None for the shared password."""
-        if offer and offer.type == "basic" and offer.password:
-            account = self._accounts.named(offer.username or "")
-            with self._lock:
-                while self._wrong and self._wrong[0][0] < self._clock() - LOCKOUT_SECONDS:
-                    self._wrong.popleft()
-                if sum(each == client for _, each in self._wrong) >= MAX_WRONG_PASSWORDS:
-                    words = "Too many wrong passwords came from this address; wait a minute."
-                    raise TooManyRequests(words, retry_after=LOCKOUT_SECONDS)
-                if account and self._matches(self._accounts.hashes().get(account, ""), offer.password):
-                    return account
-                if not account and hmac.compare_digest(_digest(offer.password), self._shared_digest):
-                    return None
-                self._wrong.append((self._clock(), client))
-            log.warning("A wrong password for the status page came from %s.", client)
-        raise Unauthorized(self._advice, www_authenticate=_CHALLENGE)
-
-    def _is_ours(self, host: str) -> bool:
-        try:
-            address = ipaddress.ip_address(host)
-        except ValueError:
-            return host in self._names or f"*.{host.partition('.')[2]}" in self._names
-        # Behind a forwarded port the node cannot know its own address, and no other site can take an address over.
-        return address.is_loopback or self._scheme == "https"
+    where = f" in {password_file(node.config)}" if node.config.web and node.config.web.is_loopback else ""
+    return f"This node has no accounts yet, so use any name and the shared password{where}."
 
 
-def _digest(password: str) -> bytes:
-    """Of one length, so that the time a comparison takes says nothing of the password's."""
-    return hashlib.sha256(password.encode()).digest()
+def refusal_of(error: LoginError) -> exceptions.HTTPException:
+    match error:
+        case WrongPasswordError():
+            return _unauthorized(str(error))
+        case NoRoleError():
+            return exceptions.Forbidden(str(error))
+        case LockedOutError():
+            return exceptions.TooManyRequests(str(error), retry_after=error.seconds)
+    return exceptions.ServiceUnavailable(str(error))
 
 
-def _names_in(certificate: Path) -> set[str]:
-    try:
-        extensions = x509.load_pem_x509_certificate(certificate.read_bytes()).extensions
-        names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    except x509.ExtensionNotFound:
-        return set()
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "not PEM"
-        raise ConfigError(f"Cannot load the certificate {certificate} ({cause}); give a readable PEM file.") from None
-    return {name.lower() for name in names.get_values_for_type(x509.DNSName)}
+def _admit() -> Response | None:
+    """Refuse the request, or note whose it is in `g.identity`, `g.who`, `g.account` and `g.login`."""
+    if (role := _role_needed()) is None:
+        return None
+    identity = _of_script() or _of_session()
+    if identity is None:
+        if "text/html" in request.headers.get("Accept", "") and TAG_HEADER not in request.headers:
+            wanted = request.full_path.rstrip("?") if request.method == "GET" else "/"
+            return redirect(url_for("sign_in.form", next=None if wanted == "/" else wanted), HTTPStatus.SEE_OTHER)
+        raise _unauthorized(shared_password_advice() or "Sign in, or give an account and its password by HTTP Basic.")
+    g.identity, g.account, g.who = identity, identity.account, audit.Who(identity.name, place())
+    if not identity.role.includes(role):
+        action = f"was refused {request.path}, which needs the role {role}"
+        audit.record_event(node.job_log, g.who, AuditKind.REFUSAL, action, once_a_visit=True)
+        raise exceptions.Forbidden(f"That needs the role {role}, and yours is {identity.role}; ask a colleague or IT.")
+    return None
+
+
+def _role_needed() -> Role | None:
+    is_local = node.config.web and node.config.web.is_loopback
+    if request.endpoint == "static" or (request.endpoint == "monitoring.metrics" and is_local):
+        return None
+    if request.endpoint is None:
+        return Role.VIEW  # to be told that there is no such page
+    usual = Role.OPERATE if request.method == "POST" else Role.VIEW
+    return _ROLES.get(current_app.view_functions[request.endpoint], usual)
+
+
+def _is_browser() -> bool:
+    """A browser keeps a Basic password until it is closed, which would defeat signing out and the idle time."""
+    return "Sec-Fetch-Dest" in request.headers or TAG_HEADER in request.headers
+
+
+def _unauthorized(words: str) -> exceptions.Unauthorized:
+    return exceptions.Unauthorized(words, www_authenticate=None if _is_browser() else _CHALLENGE)
+
+
+def _of_script() -> Identity | None:
+    # Werkzeug raises for a header that is not ASCII.
+    offer = request.authorization if request.headers.get("Authorization", "").isascii() else None
+    if _is_browser() or not (offer and offer.type == "basic" and offer.password):
+        return None
+    identity = sessions.authenticator.authenticate(offer.username or "", offer.password, place())
+    who, action = audit.Who(identity.name, place()), f"signed in by HTTP Basic, to {identity.role}"
+    audit.record_event(node.job_log, who, AuditKind.SIGN_IN, action, once_a_visit=True)
+    g.login = None
+    return identity
+
+
+def _of_session() -> Identity | None:
+    login = sessions.resume(token())
+    tag = request.headers.get(TAG_HEADER) or request.form.get("session")
+    if login is None or (tag and tag != login.tag):  # that page was opened by someone who has since gone
+        return None
+    # Neither a page's polling nor its reloading of itself shows that a person is there.
+    if request.method == "POST" or "Sec-Fetch-User" in request.headers or not _is_browser():
+        sessions.note_activity(login)
+    g.login = login
+    return login.identity

@@ -10,7 +10,8 @@ from werkzeug.exceptions import BadRequest, Conflict, NotFound
 
 from contournode.errors import ContournodeError
 from contournode.render.slices import PLANES, WINDOWS
-from contournode.service.logins import Accounts
+from contournode.service.logins.identity import Role
+from contournode.service.web.access import needs
 from contournode.service.web.job_access import changing, check_edition, edition_of, looking
 from contournode.service.web.node_view import node
 from contournode.service.web.viewers import Case, PictureRequest
@@ -118,12 +119,11 @@ def _perform(job_id: int, action: Action) -> Response:
 
 
 @routes.post("/score")
+@needs(Role.REVIEW)
 def score(job_id: int) -> Response:
     reviewer = g.account or " ".join(request.form.get("reviewer", "").split())
     if not (scores.reviewer_key(reviewer) and len(reviewer) <= MAX_REVIEWER_LENGTH and reviewer.isprintable()):
         raise BadRequest(f"Scores need a reviewer; give a name of up to {MAX_REVIEWER_LENGTH} characters.")
-    if not g.account and Accounts(node.config).named(reviewer):
-        raise BadRequest("That reviewer has an account; sign in with it, or give another name.")
     chosen = {
         key.removeprefix(_SCORE_FIELD): text for key, text in request.form.items() if key.startswith(_SCORE_FIELD)
     }

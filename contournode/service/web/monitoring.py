@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.registry import Collector
 
 from contournode import __version__
+from contournode.service.web.access import needs
 from contournode.service.web.node_view import node
 from contournode.storage import activity
 
@@ -16,6 +17,7 @@ routes = Blueprint("monitoring", __name__)
 
 
 @routes.get("/healthz")
+@needs(None)
 def healthz() -> tuple[dict[str, object], HTTPStatus]:
     health = node.health()
     return (

@@ -8,6 +8,7 @@ from flask import current_app
 from werkzeug.local import LocalProxy
 
 from contournode.config import Config
+from contournode.service.logins.sessions import Sessions
 from contournode.service.web.viewers import Viewers
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
@@ -32,3 +33,4 @@ class NodeView:
 
 
 node = cast(NodeView, LocalProxy(lambda: current_app.config["NODE"]))  # the one whose request is being answered
+sessions = cast(Sessions, LocalProxy(lambda: current_app.config["SESSIONS"]))

@@ -1,8 +1,7 @@
-"""The pages about the whole node: its jobs, the trend of their edits, and the audit trail."""
+"""The pages about the whole node: its jobs, and the trend of their edits."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from datetime import date
 from http import HTTPStatus
 from itertools import groupby
 from math import ceil
@@ -10,10 +9,13 @@ from math import ceil
 from cryptography.fernet import Fernet, InvalidToken
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
-from werkzeug.exceptions import BadRequest, Gone, NotFound
+from werkzeug.exceptions import Gone
 
+from contournode.service.logins.identity import Role
+from contournode.service.web import query
+from contournode.service.web.access import needs
 from contournode.service.web.node_view import node
-from contournode.storage import audit, reports
+from contournode.storage import reports
 from contournode.storage.reasons import BUTTONS
 from contournode.storage.search import Search
 from contournode.storage.states import JobState
@@ -22,7 +24,6 @@ from contournode.storage.trend import trend
 routes = Blueprint("overview", __name__)
 
 JOBS_ON_A_PAGE = 50
-AUDIT_ENTRIES_ON_A_PAGE = 100
 RETURNED_SETS_SHOWN = 20
 MAX_SEARCH_LENGTH = 200
 
@@ -35,10 +36,9 @@ def front() -> str:
     with node.job_log.read() as session:
         counts = reports.count_in_every_state(session, replace(search, state=None))
         pages = max(1, ceil((counts[search.state] if search.state else sum(counts.values())) / JOBS_ON_A_PAGE))
-        page = min(_number("page") or 1, pages)
-        jobs = reports.list_jobs(
-            session, node.data, search, limit=JOBS_ON_A_PAGE, offset=(page - 1) * JOBS_ON_A_PAGE, words=BUTTONS
-        )
+        page = min(query.number("page") or 1, pages)
+        offset = (page - 1) * JOBS_ON_A_PAGE
+        jobs = reports.list_jobs(session, node.data, search, limit=JOBS_ON_A_PAGE, offset=offset, words=BUTTONS)
         destinations = reports.destinations(session, node.config)
     return render_template(
         "front.html",
@@ -56,6 +56,7 @@ def front() -> str:
 
 
 @routes.post("/search")
+@needs(Role.VIEW)
 def begin_search() -> Response:
     patient = request.form.get("patient", "").strip()[:MAX_SEARCH_LENGTH]
     state, since, until = (request.form.get(key) or None for key in ("state", "since", "until"))
@@ -64,34 +65,12 @@ def begin_search() -> Response:
 
 
 def _search() -> Search:
-    state, found = request.args.get("state"), request.args.get("found")
-    if state and state not in list(JobState):
-        raise NotFound("No job has that state; choose one on the front page.")
+    found = request.args.get("found")
     try:
-        since, until = (
-            date.fromisoformat(day) if (day := request.args.get(key)) else None for key in ("since", "until")
-        )
         patient = _SEAL.decrypt(found.encode()).decode() if found else ""
-    except ValueError:
-        raise BadRequest("A date is not valid; write it as in 2026-03-21.") from None
     except InvalidToken:
         raise Gone("The node was restarted after this search; search again.") from None
-    return Search(JobState(state) if state else None, patient, since, until)
-
-
-def _number(name: str) -> int | None:
-    text = request.args.get(name)
-    if text and not (text.isascii() and text.isdigit() and len(text) < 15):
-        raise BadRequest(f"The {name} is not a whole number; use the page's controls.")
-    return int(text) if text else None
-
-
-@routes.get("/audit")
-def audit_page() -> str:
-    job_id, page, size = _number("job"), _number("page") or 1, AUDIT_ENTRIES_ON_A_PAGE
-    with node.job_log.read() as session:
-        entries = audit.list_entries(session, audit.AuditFilter(job_id), limit=size + 1, offset=(page - 1) * size)[::-1]
-    return render_template("audit.html", entries=entries[:size], job_id=job_id, page=page, has_more=len(entries) > size)
+    return Search(query.choice("state", JobState), patient, query.day("since"), query.day("until"))
 
 
 @dataclass(frozen=True)

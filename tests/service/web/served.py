@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from pydicom import uid
 from pynetdicom import build_context
 
-from contournode.service.logins import shared_password
+from contournode.service.logins.accounts import shared_password
 from contournode.service.node import Node
 from tests.service import peers
 from tests.service.rigs import Rig
@@ -52,20 +52,18 @@ class Served(Rig):
         self.port = self.node.web.server_port
         self.url = f"http://127.0.0.1:{self.port}"
         self.password = shared_password(self.config)
+        self.login = basic(self.password)
         return self
 
     def __exit__(self, *_):
         self.node.__exit__()
 
     def get(self, path, form=None, **headers):
-        headers = {"Authorization": basic(self.password), **headers}
+        headers = {"Authorization": self.login, **headers}
         return ask(HTTPConnection("127.0.0.1", self.port, timeout=60), path, form, **headers)
 
-    def press(self, job, button, login=None, **fields):
-        form = {"edition": self.edition(job), **fields}
-        return self.get(
-            f"/jobs/{job['id']}/{button}", form, Origin=self.url, Authorization=login or basic(self.password)
-        )
+    def press(self, job, button, **fields):
+        return self.get(f"/jobs/{job['id']}/{button}", {"edition": self.edition(job), **fields}, Origin=self.url)
 
     def edition(self, job):
         return re.search(r'data-edition="(.*?)"', self.get(f"/jobs/{job['id']}").text)[1]

@@ -6,14 +6,14 @@ import ssl
 from http.client import HTTPSConnection
 
 import pytest
-from flask import Flask
 
 from contournode.errors import ConfigError
-from contournode.service.logins import SHARED, Accounts, read_password
-from contournode.service.web.access import LOCKOUT_SECONDS, MAX_WRONG_PASSWORDS, Access
+from contournode.service.logins.accounts import read_password
+from contournode.service.logins.authenticator import SHARED
 from contournode.storage import audit
 from tests.service.web.scene import scene_images
 from tests.service.web.served import PASSWORD, Served, ask, basic
+from tests.service.web.site import Site, add_account
 
 
 def get(secure, path, form=None, **headers):
@@ -21,18 +21,10 @@ def get(secure, path, form=None, **headers):
     return ask(HTTPSConnection("127.0.0.1", secure.port, timeout=10, context=context), path, form, **headers)
 
 
-def guarded(config, **options):
-    """The guards alone, for addresses that a test cannot have."""
-    app = Flask(__name__)
-    app.before_request(Access(config, **options).admit)
-    app.add_url_rule("/<path>", view_func=lambda path: path)
-    return app.test_client()
-
-
 @pytest.mark.parametrize("path", ["/", "/trend", "/audit", "/jobs/1", "/jobs/1/layout", "/jobs/1/rtstruct.dcm"])
 def test_with_no_password_set_the_page_needs_the_one_that_the_node_made(served, path):
     file = served.data.root / "web-password.txt"
-    answer = served.get(path, Authorization=None, Accept="text/html")
+    answer = served.get(path, Authorization=None)
     assert answer.status == 401 and answer.headers["WWW-Authenticate"].startswith("Basic")
     assert str(file) in answer.text and file.stat().st_mode & 0o777 == 0o600
     assert served.get(path, Authorization=basic(file.read_text().strip())).status in (200, 404, 409)
@@ -47,12 +39,19 @@ def test_the_password_is_the_nodes_own_outlasts_a_restart_and_is_never_logged(se
         assert node.get("/", Authorization=basic(first)).status == 200
 
 
-def test_monitors_need_no_password_on_loopback_and_elsewhere_only_for_the_metrics(served, secure):
+def test_monitors_need_no_password_on_loopback_and_elsewhere_only_for_the_metrics(served, secure, tmp_path):
     assert [served.get(path, Authorization=None).status for path in ("/healthz", "/metrics")] == [200, 200]
-    everywhere = secure.config.web.model_copy(update={"host": "0.0.0.0"})
-    client = guarded(secure.config.model_copy(update={"web": everywhere}))
+    client = Site(tmp_path, f'host = "0.0.0.0"\ncertificate = "{secure.config.web.certificate}"').app.test_client()
     assert [client.get(path).status_code for path in ("/healthz", "/metrics")] == [200, 401]
-    assert str(secure.folder) not in client.get("/metrics").text
+    assert str(tmp_path) not in client.get("/metrics").text
+
+
+def test_over_tls_the_cookie_is_for_tls_alone(secure):
+    answer = get(secure, "/sign-in", {"password": PASSWORD}, Origin=f"https://127.0.0.1:{secure.port}")
+    cookie, *attributes = answer.headers["Set-Cookie"].split("; ")
+    assert cookie.startswith(f"__Host-contournode-{secure.port}=") and "Strict-Transport-Security" in answer.headers
+    assert set(attributes) == {"Secure", "HttpOnly", "Path=/", "SameSite=Lax"}
+    assert get(secure, "/", Cookie=cookie).status == 200
 
 
 def test_a_password_of_the_configs_works_over_tls(secure):
@@ -60,37 +59,28 @@ def test_a_password_of_the_configs_works_over_tls(secure):
     assert not (secure.data.root / "web-password.txt").exists()
 
 
-def test_scores_and_actions_carry_the_account_and_nobody_else_can_use_its_name(served, caplog):
-    accounts, images, ann = Accounts(served.config), scene_images(PatientID="SECRET"), basic("her password", "dr. ann")
-    job = served.submit(images)
-    accounts.set_password("Dr Ann", "her password")
-    assert served.get("/", Authorization=basic(served.password, "Dr Ann")).status == 401
-    with caplog.at_level(logging.INFO):
-        for _ in range(2):
-            assert served.get(f"/jobs/{job['id']}", Authorization=ann).status == 200
-        assert served.press(job, "score", ann, reviewer="Someone else", **{"score:Heart": 4}).status == 303
-        assert "has an account" in served.press(job, "score", reviewer="DR ANN", **{"score:Heart": 1}).text
-        assert served.get(f"/jobs/{job['id']}/rtstruct.dcm", Authorization=ann).status == 200
-        assert served.press(job, "cancel", ann).status == 409
+def test_scores_and_actions_carry_the_account(tmp_path, caplog):
+    images, ann = scene_images(PatientID="SECRET"), basic("her password", "dr. ann")
+    with Served(tmp_path) as served, caplog.at_level(logging.INFO):
+        job = served.submit(images)
         assert served.press(job, "resend").status == 303
-    assert [(each["reviewer"], each["account"], each["score"]) for each in served.job(images)["scores"]] == [
-        ("Dr Ann", "Dr Ann", 4)
-    ]
-    with served.node.job_log.read() as session:
-        trail = audit.list_entries(session, audit.AuditFilter(job["id"]), limit=None)
+        add_account(served.config, "Dr Ann", "her password")
+        served.login = ann
+        assert served.press(job, "score", reviewer="Someone else", **{"score:Heart": 4}).status == 303
+        assert served.get(f"/jobs/{job['id']}/rtstruct.dcm").status == 200
+        assert "downloaded as RTSTRUCT" in served.get(f"/audit?job={job['id']}").text
+        with served.node.job_log.read() as session:
+            trail = audit.list_entries(session, audit.AuditFilter(job["id"]), limit=None)
+    [score] = served.job(images)["scores"]
+    assert (score["reviewer"], score["account"], score["score"]) == ("Dr Ann", "Dr Ann", 4)
     assert [(each["who"], each["action"]) for each in trail] == [
-        ("Dr Ann", "opened"),
         (SHARED, "opened"),
+        (SHARED, "resent"),
+        ("Dr Ann", "opened"),
         ("Dr Ann", "scored"),
         ("Dr Ann", "downloaded as RTSTRUCT"),
-        (SHARED, "resent"),
     ]
     assert f"Job {job['id']} was resent by {SHARED} (127.0.0.1)." in caplog.text and "SECRET" not in caplog.text
-    assert "downloaded as RTSTRUCT" in served.get(f"/audit?job={job['id']}").text
-    accounts.set_password("Dr Ann", "a new password")
-    assert served.get("/", Authorization=ann).status == 401
-    accounts.remove("Dr Ann")
-    assert served.get("/", Authorization=basic("a new password", "Dr Ann")).status == 401
 
 
 @pytest.mark.parametrize("offer", [basic(PASSWORD[:-1]), basic(""), "Basic \xe9", "Basic /w==", "Bearer x"])
@@ -118,19 +108,6 @@ def test_a_stalled_handshake_blocks_no_one_and_plain_http_gets_nothing(secure):
         with pytest.raises(ConnectionError):
             secure.get("/healthz")
         assert get(secure, "/healthz").status == 200
-
-
-def test_guessing_locks_out_that_address_alone_and_for_a_minute(secure):
-    now = 0
-    client = guarded(secure.config, clock=lambda: now)
-
-    def status(password, address="192.0.2.1"):
-        return client.get("/trend", auth=("", password), environ_base={"REMOTE_ADDR": address}).status_code
-
-    assert {status("a guess") for _ in range(MAX_WRONG_PASSWORDS)} == {401}
-    assert (status(PASSWORD), status(PASSWORD, "192.0.2.2")) == (429, 200)
-    now += LOCKOUT_SECONDS + 1
-    assert status(PASSWORD) == 200
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

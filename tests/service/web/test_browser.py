@@ -2,7 +2,7 @@
 
 import base64
 import re
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from io import BytesIO
 
 import numpy as np
@@ -10,7 +10,6 @@ import pytest
 from PIL import Image
 from pydicom import dcmread
 
-from contournode.service.logins import Accounts
 from contournode.service.web import overview, viewers
 from tests.needs import debian_tool, python_module
 from tests.service import peers
@@ -43,9 +42,8 @@ def visiting(browser, url, password, name="anyone", **options):
         (faults if dialog.type == "alert" else page.questions).append(dialog.message)
         dialog.accept() if page.agrees else dialog.dismiss()
 
-    login = password and {"username": name, "password": password}
     options = {"viewport": {"width": 1400, "height": 900}, **options}
-    with browser.new_context(base_url=url, http_credentials=login, **options) as context:
+    with browser.new_context(base_url=url, **options) as context:
         context.set_default_timeout(60_000)
         page, faults = context.new_page(), []
         page.questions, page.agrees = [], True
@@ -53,6 +51,11 @@ def visiting(browser, url, password, name="anyone", **options):
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
         page.on("request", lambda request: url.partition("//")[2] in request.url or faults.append(request.url))
         page.on("dialog", answer)
+        page.goto("/sign-in")
+        page.get_by_label("Name").fill(name)
+        page.get_by_label("Password").fill(password)
+        page.get_by_role("button", name="Sign in").click()
+        page.locator("#jobs").wait_for()
         yield page
     assert faults == []
 
@@ -352,52 +355,39 @@ def test_a_search_finds_a_patient_by_name_and_date_and_keeps_them_out_of_the_add
 def test_a_phone_shows_states_and_scores_beside_their_names_over_tls(browser, secure):
     images = scene_images(SeriesDescription="Thorax_3mm_free_breathing_with_a_long_name_and_no_space")
     job, url = secure.submit(images), f"https://127.0.0.1:{secure.port}"
-    Accounts(secure.config).set_password("bo", "his password")
     phone = {"viewport": {"width": 390, "height": 800}, "ignore_https_errors": True}
 
     def fits(selector):
         box = page.locator(selector).first.bounding_box()
         return box["x"] + box["width"] <= 390 == page.evaluate("document.documentElement.scrollWidth")
 
-    with visiting(browser, url, "his password", "bo", **phone) as page:
+    with visiting(browser, url, secure.password, **phone) as page:
         page.goto("/")
         assert fits("#list .done")
         open_viewer(page, job)
         name, scores = (page.locator(f".structure > {part}").first.bounding_box() for part in ("button", ".choices"))
         assert fits(".structure > .choices") and abs(name["y"] - scores["y"]) < 10
         choose(page, "Heart", "5")
+        page.get_by_label("Reviewer").fill("bo")
         save(page)
         with page.expect_download() as download:
             page.get_by_role("link", name="Download RTSTRUCT").click()
         assert dcmread(download.value.path()).SOPInstanceUID == job["rtstruct_uid"]
-    assert [(each["account"], each["score"]) for each in secure.job(images)["scores"]] == [("bo", 5)]
+    assert [(each["reviewer"], each["score"]) for each in secure.job(images)["scores"]] == [("bo", 5)]
 
 
-def test_signing_out_makes_the_browser_forget_the_password(browser, served):
-    with visiting(browser, served.url, None) as page:
-        page.goto(served.url.replace("//", f"//anyone:{served.password}@"))
-        assert page.goto("/trend").status == 200
-        page.get_by_role("button", name="Sign out").click()
-        page.get_by_text("You are signed out").wait_for()
-        with pytest.raises(Exception, match="AUTH_CREDENTIALS"):
-            page.goto("/")
-
-
-def test_the_viewer_recovers_from_a_restart_and_from_being_busy(browser, tmp_path, monkeypatch):
-    served = Served(tmp_path, port=peers.free_port())
-    with ExitStack() as stack:
-        with served:
-            page = stack.enter_context(visiting(browser, served.url, served.password))
-            open_viewer(page, served.submit(scene_images()))
-        page.press("#axial", "ArrowUp")
-        page.locator("#viewer .message", has_text="not answering").wait_for()
-        monkeypatch.setattr(viewers, "MAX_OPEN_SCANS", 0)
-        with served:
-            page.locator("#viewer .message", has_text="busy").wait_for()
-            monkeypatch.undo()
-            wait_for_slice(page, "axial", "z = 18.0")
-            page.locator("#viewer .message").wait_for(state="hidden")
-            page.locator("#stale").wait_for(state="hidden")
+def test_the_viewer_recovers_from_an_outage_and_from_being_busy(page, served, monkeypatch):
+    open_viewer(page, served.submit(scene_images()))
+    page.context.set_offline(True)
+    page.press("#axial", "ArrowUp")
+    page.locator("#viewer .message", has_text="not answering").wait_for()
+    served.node.web._app.config["NODE"].viewers.close()
+    monkeypatch.setattr(viewers, "MAX_OPEN_SCANS", 0)
+    page.context.set_offline(False)
+    page.locator("#viewer .message", has_text="busy").wait_for()
+    monkeypatch.undo()
+    wait_for_slice(page, "axial", "z = 18.0")
+    page.locator("#viewer .message").wait_for(state="hidden")
 
 
 def test_a_failed_delivery_offers_resend_first_and_is_remembered_once_dismissed(browser, tmp_path):

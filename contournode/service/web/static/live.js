@@ -1,5 +1,7 @@
 // Keeps the parts of a page that are marked data-live up to date.
 
+import { askNode } from "./session.js";
+
 const INTERVAL_MS = 3000;
 const TIMEOUT_MS = 10000;
 
@@ -19,15 +21,6 @@ function morph(shown, fresh) {
     else morph(rest.shift(), child);
   }
   for (const gone of rest) gone.remove();
-}
-
-// Throws what to tell the user.
-export async function askNode(address, options) {
-  const response = await fetch(location.origin + address, options).catch(() => {
-    throw Object.assign(new Error("The node is not answering."), { isPassing: true });
-  });
-  if (!response.ok) throw Object.assign(new Error(await response.text()), { isPassing: response.status === 503 });
-  return response;
 }
 
 export async function show(response) {

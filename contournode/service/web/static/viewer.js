@@ -1,6 +1,6 @@
 // Three views through one point of the scan, with the controls, the legend and the flags that move it.
 
-import { askNode } from "./live.js";
+import { askNode } from "./session.js";
 import { View } from "./view.js";
 
 const RETRY_MS = 2000;

@@ -1,0 +1,53 @@
+"""Whether anyone can sign in to the status page: its shared password, its accounts and the hospital's directory."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from contournode.config import Config, LdapConfig
+from contournode.errors import ContournodeError
+from contournode.service.checks.finding import Finding
+from contournode.service.logins import password_file
+from contournode.service.logins.accounts import Accounts, read_password
+
+
+def check_logins(config: Config) -> Iterator[Finding]:
+    if config.web:
+        try:
+            yield _check_accounts(config)
+        except ContournodeError as error:
+            yield Finding("failed", "accounts", str(error))
+        except OSError as error:
+            yield Finding("failed", "accounts", f"They cannot be read ({error.strerror}); run this as the node's user.")
+        if ldap := config.web.ldap:
+            yield from (_check_directory(ldap.model_copy(update={"url": (url,)})) for url in ldap.url)
+
+
+def _check_accounts(config: Config) -> Finding:
+    assert config.web
+    accounts, file = Accounts(config), password_file(config)
+    if accounts.takes_shared_password:
+        where = f"The first start makes the shared password in {file}"
+        if config.web.password_file or os.path.lexists(file):
+            read_password(file)
+            where = f"The shared password is in {file}"
+        verdict = "ok" if config.web.is_loopback else "warning"
+        return Finding(verdict, "accounts", f"{where}; `contournode accounts add` replaces it with named accounts.")
+    if roles := Counter(account.role for account in accounts.all()):
+        return Finding("ok", "accounts", f"Local accounts: {', '.join(f'{n} to {role}' for role, n in roles.items())}.")
+    if config.web.ldap:
+        return Finding("ok", "accounts", "There are no local accounts, so signing in always needs the directory.")
+    return Finding("warning", "accounts", "There are none, so nobody can sign in; run `contournode accounts add NAME`.")
+
+
+def _check_directory(settings: LdapConfig) -> Finding:
+    try:
+        from contournode.service.logins.directory import Directory
+
+        missing = Directory(settings).missing()
+    except ContournodeError as error:
+        return Finding("failed", "directory", str(error))
+    if missing:
+        cause = f"{settings.url[0]} shows the node no {' and no '.join(missing)}"
+        return Finding("failed", "directory", f"{cause}; check [web.ldap], and what bind_dn may read.")
+    return Finding("ok", "directory", f"{settings.url[0]} answers over TLS, and has its people and every group.")
