@@ -108,7 +108,7 @@ def tumours(case: SpoiltScan, random: np.random.Generator) -> SpoiltScan:
 
 
 def small_field(case: SpoiltScan, random: np.random.Generator) -> SpoiltScan:
-    """A reconstruction circle of 260 mm, which cuts the chest wall and often the lungs."""
+    """A reconstruction circle of 260 mm, which cuts the chest wall and often the lungs. The rest is scored."""
     middle = _middle(case)
     inside = np.hypot(*_in_plane_mm(case, middle.round())) <= 130
     stack = case.stack
@@ -117,7 +117,8 @@ def small_field(case: SpoiltScan, random: np.random.Generator) -> SpoiltScan:
     bottom, right = np.minimum(middle[1:].round().astype(int) + half + 1, case.hu.shape[1:])
     hu = np.where(inside, case.hu, np.int16(-1000))[:, top:bottom, left:right]
     origins_mm = stack.origins_mm + top * stack.row_step_mm + left * stack.column_step_mm
-    return replace(case, hu=hu, stack=SliceStack(origins_mm, stack.row_step_mm, stack.column_step_mm, *hu.shape[1:]))
+    seen = {name: part for name, mask in case.references.items() if (part := mask & inside).any()}
+    return SpoiltScan(hu, SliceStack(origins_mm, stack.row_step_mm, stack.column_step_mm, *hu.shape[1:]), seen)
 
 
 DEGRADATIONS: dict[str, Callable[[SpoiltScan, np.random.Generator], SpoiltScan]] = {

@@ -67,7 +67,10 @@ def contour(
     print_table(["Structure", "Volume (ml)"], [(name, f"{ml:.1f}") for name, ml in result.volumes_ml.items()])
     if result.is_partial:
         print("This set is PARTIAL.")
-    for severity, heading in ((Severity.SERIOUS, "Check first:"), (Severity.ROUTINE, "Routine notes:")):
+    for severity, heading in (
+        (Severity.SERIOUS, "Check these first:"),
+        (Severity.ROUTINE, "Routine notes, as on many scans:"),
+    ):
         lines = [f"{f.structure or 'The scan'}: {f.message}" for f in result.flags if f.severity is severity]
         lines += [str(note) for note in result.notes if note.severity is severity]
         if lines:

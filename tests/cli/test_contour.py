@@ -27,7 +27,7 @@ def test_a_template_shapes_the_file_and_flags_reach_it_and_the_terminal(tmp_path
     lungs, cord, prv, gtv = written.StructureSetROISequence
     assert [roi.ROIName for roi in (lungs, cord, prv, gtv)] == ["Lungs", "Cord", "Cord_PRV05", "GTV"]
     assert 2 < prv.ROIVolume / cord.ROIVolume < 5
-    assert "Routine notes:\n- The scan: The slices are up to 6 mm apart" in printed
+    assert "Routine notes, as on many scans:\n- The scan: The slices are up to 6 mm apart" in printed
     assert "6 mm apart" in written.StructureSetDescription
     assert "6 mm apart" in prv.ROIDescription
     assert "cardiac-" not in written.StructureSetDescription
