@@ -6,9 +6,11 @@ from pathlib import Path
 
 from contournode.errors import ContournodeError
 from contournode.formats.dicom.files import describe, read_header
-from contournode.record.headers import CtHeader, person_of, read_object
-from contournode.record.patient import CtSeries, PatientRecord, patient_record
+from contournode.record.headers import person_of, read_object
+from contournode.record.objects import CtHeader
+from contournode.record.patient import PatientRecord, patient_record
 from contournode.record.plan_doses import PlanDose
+from contournode.record.scans import CtSeries
 
 
 class Inventory:

@@ -10,10 +10,11 @@ from contournode.errors import ConfigError, ContournodeError
 from contournode.folders import files_under
 from contournode.formats.dicom.files import is_dicom
 from contournode.formats.nifti import is_nifti, nifti_stem, read_nifti
-from contournode.record.headers import DoseHeader, Header, StructureSetHeader, read_object
-from contournode.record.patient import CtSeries, PatientRecord, patient_record
-from contournode.record.plan_doses import grouped
+from contournode.record.headers import read_object
+from contournode.record.objects import DoseHeader, Header, StructureSetHeader, grouped
+from contournode.record.patient import PatientRecord, patient_record
 from contournode.record.reasons import RecordError
+from contournode.record.scans import CtSeries
 
 _AIR_BELOW_HU = -300
 

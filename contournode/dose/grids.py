@@ -17,7 +17,8 @@ from contournode.folders import AnyPath, files_under
 from contournode.formats.dicom.files import describe, is_dicom, optional, read_header
 from contournode.formats.dicom.rtdose import PLAN_CLASSES, read_dose_grid
 from contournode.geometry.grids import Floats, SliceStack
-from contournode.record.headers import Header, read_object
+from contournode.record.headers import read_object
+from contournode.record.objects import Header
 from contournode.record.patient import patient_record
 from contournode.record.plan_doses import PlanDose
 from contournode.record.reasons import RecordReason

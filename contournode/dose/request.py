@@ -20,7 +20,8 @@ from contournode.dose.verdicts import check
 from contournode.errors import ConfigError, ContournodeError
 from contournode.folders import AnyPath
 from contournode.formats.dicom.files import printable
-from contournode.record.headers import StructureSetHeader, read_object
+from contournode.record.headers import read_object
+from contournode.record.objects import StructureSetHeader
 from contournode.results import StructureSet
 from contournode.text_files import brief
 

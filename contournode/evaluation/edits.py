@@ -40,9 +40,11 @@ def measure_edits(
     *,
     tolerance_mm: float,
     only: Container[str],
+    is_independent: bool = False,
 ) -> list[RoiEdit]:
     """For the original's ROIs in `only` that have contours. `model_names` says what each written name stands for.
 
+    A set that `is_independent` of the original is compared with those ROIs alone, even if the original holds its own.
     Raises ContournodeError when the returned file is damaged, or those ROIs do not lie on the slices.
     """
     scan = Scan(np.broadcast_to(np.int16(0), stack.shape), stack, read_header(original), {}, ())
@@ -50,7 +52,7 @@ def measure_edits(
     written |= {roi.structure.name: roi.contours for roi in read_rois(original, scan, only=only)}
     with refusing_damage(describe(returned)):
         names = [str(item.get("ROIName") or "") for item in read_header(returned).StructureSetROISequence]
-    partners = _partners(list(written), names, model_names)
+    partners = _partners([name for name in written if name in only or not is_independent], names, model_names)
     # The rest may be anything, such as a couch between the slices or a tumour drawn on an MR.
     wanted = {partners[name] for name, contours in written.items() if contours and name in partners}
     drawn = {roi.structure.name: roi.contours for roi in read_rois(returned, scan, only=wanted)}

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from contournode.record.headers import PlanHeader
-from contournode.record.plan_doses import PlanDose, grouped
+from contournode.record.objects import PlanHeader, grouped
+from contournode.record.plan_doses import PlanDose
 from contournode.record.reasons import RecordError, RecordNote, RecordReason
 
 _NOT_FOR_TREATMENT = ("VERIFICATION", "MACHINE_QA", "SERVICE", "RESEARCH")
@@ -195,16 +195,22 @@ def add_up(doses: Sequence[PlanDose]) -> PlanDose:
 
 def _sum(doses: Sequence[PlanDose]) -> PlanDose:
     phases = _phases(doses)
-    return phases[0] if len(phases) == 1 else replace(_joined(doses), phases=phases)
+    return phases[0] if len(phases) == 1 else replace(_joined(_in_turn(doses)), phases=phases)
 
 
 def _phases(doses: Sequence[PlanDose]) -> tuple[PlanDose, ...]:
     """Plans that are delivered in the same fractions are one phase."""
     phases: list[PlanDose] = []
-    for concurrent in _linked([each for dose in doses for each in dose.phases or [dose]], "CONCURRENT"):
+    parts = (each for dose in doses for each in dose.phases or [dose])
+    for concurrent in _linked(_in_turn(parts), "CONCURRENT"):
         for same in grouped(concurrent, lambda dose: dose.fractions):
             phases.append(replace(_joined(same), fractions=same[0].fractions) if len(same) > 1 else same[0])
     return tuple(phases)
+
+
+def _in_turn(doses: Iterable[PlanDose]) -> list[PlanDose]:
+    """A boost after the first phase."""
+    return sorted(doses, key=lambda dose: (len(_related(dose, "PRIOR")), -dose.peak_gy, dose.label))
 
 
 def _joined(doses: Sequence[PlanDose]) -> PlanDose:
@@ -233,5 +239,4 @@ def _precedence(dose: PlanDose) -> tuple[object, ...]:
     why = dose.standing and dose.standing.reason
     rank = order.index(why) if why in order else len(order)
     approved = any(map(is_approved, dose.plans))
-    peak_gy = sum(grid[0].max_gy for grid in dose.grids)
-    return rank, dose.is_partial, -len(dose.plan_uids), not approved, -peak_gy, dose.label, dose.files[0].digest
+    return rank, dose.is_partial, -len(dose.plan_uids), not approved, -dose.peak_gy, dose.label, dose.files[0].digest

@@ -2,59 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from contournode.record.courses import add_up, arranged, is_approved, plan_names, standings
-from contournode.record.headers import CtHeader, DoseHeader, Header, PlanHeader, StructureSetHeader
-from contournode.record.plan_doses import PlanDose, UnusedDose, doses_of_plan, grouped
+from contournode.record.objects import CtHeader, DoseHeader, Header, PlanHeader, StructureSetHeader, grouped
+from contournode.record.plan_doses import PlanDose, UnusedDose, doses_of_plan
 from contournode.record.reasons import RecordError, RecordNote, RecordReason
+from contournode.record.scans import CtMatch, CtSeries, drawn_on, in_frame
 from contournode.record.structure_sets import ranked
 
 
 @dataclass(frozen=True)
-class CtSeries:
-    images: tuple[CtHeader, ...]
-
-    @property
-    def uid(self) -> str:
-        return self.images[0].series_uid
-
-    @property
-    def files(self) -> list[Path]:
-        return [image.path for image in self.images]
-
-    @property
-    def can_be_planned_on(self) -> bool:
-        return sum(image.slices for image in self.images) > 1 and not self.images[0].is_projection
-
-    def is_in(self, frame_of_reference_uid: str) -> bool:
-        return any(image.frame_of_reference_uid == frame_of_reference_uid for image in self.images)
-
-
-@dataclass(frozen=True)
-class CtMatch:
-    """The CT series that an object fits."""
-
-    uids: tuple[str, ...]
-    is_linked: bool = False  # a reference names the series, which may not be in the record
-    is_assumed: bool = False  # its references lead nowhere, as after an anonymiser
-
-
-@dataclass(frozen=True)
 class PatientRecord:
-    """Attributes:
-    cts: Every axial CT series.
-    structure_sets: The current one first.
-    plans: The latest state of each RTPLAN.
-    doses: Each plan's dose and each sum, the treatment's first.
-    unused: The RTDOSE files that are in none of those, with the reason.
-    """
-
     cts: tuple[CtSeries, ...]
-    structure_sets: tuple[StructureSetHeader, ...]
-    plans: tuple[PlanHeader, ...]
-    doses: tuple[PlanDose, ...] = ()
-    unused: tuple[UnusedDose, ...] = ()
+    structure_sets: tuple[StructureSetHeader, ...]  # the current one first
+    plans: tuple[PlanHeader, ...]  # the latest state of each RTPLAN
+    doses: tuple[PlanDose, ...] = ()  # each plan's dose and each sum, the treatment's first
+    unused: tuple[UnusedDose, ...] = ()  # the RTDOSE files that are in none of those
 
     @property
     def has_dose(self) -> bool:
@@ -107,6 +70,17 @@ class PatientRecord:
                 raise RecordError(each.why)
         return self._noting_other_plans(total)
 
+    def doses_to_show(self) -> tuple[PlanDose, ...]:
+        """Every dose. Those that might pass for the course, but are not known to be that, have a note that says why."""
+        try:
+            return self.course(), *self.doses[1:]
+        except RecordError as error:
+            doubt = str(error)
+        return tuple(
+            dose if dose.standing or dose.shortfall else dose.noting(RecordReason.NOT_THE_COURSE, doubt)
+            for dose in self.doses
+        )
+
     def planning_ct(self, dose: PlanDose | None = None) -> CtSeries:
         """The one that a dose was calculated on, or else the only one. Raises RecordError if there is no one such."""
         cts = [ct for ct in self.cts if ct.can_be_planned_on]
@@ -145,22 +119,12 @@ class PatientRecord:
             tuple(dict.fromkeys(unused)),
         )
 
-    def drawn_on(self, structures: StructureSetHeader) -> CtMatch:
-        """A breath-hold scan and the phases of a 4DCT share one frame of reference, so the references come first."""
-        named = [ct.uid for ct in self.cts if ct.uid in structures.ct_series_uids] or [
-            ct.uid for ct in self.cts if any(image.uid in structures.ct_image_uids for image in ct.images)
-        ]
-        if named:
-            return CtMatch(tuple(named), is_linked=True)
-        in_frame = self._in_frame(structures.frame_of_reference_uid)
-        # Where its reference to the study holds, no anonymiser has broken the one to the series.
-        studies = {ct.images[0].study_uid for ct in self.cts}
-        if structures.ct_series_uids and studies.intersection(structures.ct_study_uids):
-            return CtMatch(structures.ct_series_uids, is_linked=True)
-        return CtMatch(in_frame, is_assumed=bool(structures.ct_series_uids and in_frame))
+    def name_of(self, dose: DoseHeader) -> str:
+        """That of its plan, as it stands in a sentence."""
+        return plan_names(plan for plan in self.plans if plan.uid in dose.plan_uids) or "a plan"
 
-    def _in_frame(self, frame_of_reference_uid: str) -> tuple[str, ...]:
-        return tuple(ct.uid for ct in self.cts if ct.can_be_planned_on and ct.is_in(frame_of_reference_uid))
+    def drawn_on(self, structures: StructureSetHeader) -> CtMatch:
+        return drawn_on(structures, self.cts)
 
     def _calculated_on(self, dose: DoseHeader, plans: Sequence[PlanHeader]) -> CtMatch:
         frame = dose.frame_of_reference_uid
@@ -169,7 +133,7 @@ class PatientRecord:
             if matches := [self.drawn_on(each) for each in sets]:
                 best = [match for match in matches if match.is_linked] or matches
                 return replace(best[0], uids=tuple(sorted({uid for match in best for uid in match.uids})))
-        return CtMatch(self._in_frame(frame))
+        return CtMatch(in_frame(frame, self.cts))
 
     def _some_doses(self) -> tuple[PlanDose, ...]:
         if not self.doses:

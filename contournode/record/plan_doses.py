@@ -1,19 +1,15 @@
 """Which RTDOSE files make up one plan's dose. No part of the plan counts twice."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
-from typing import TypeVar
 
 from contournode.formats.dicom.completeness import find_gaps
-from contournode.record.headers import DoseHeader, PlanHeader
+from contournode.record.objects import DoseHeader, PlanHeader, grouped
 from contournode.record.reasons import RecordNote, RecordReason
-
-T = TypeVar("T")
 
 # Dose Summation Types (PS3.3 C.8.8.3). FRACTION is a whole fraction group, and only a session is one fraction.
 _WHOLE = ("MULTI_PLAN", "PLAN", "PLAN_OVERVIEW")
@@ -25,7 +21,12 @@ _PARTIAL = (
     RecordReason.SOME_FRACTIONS,
     RecordReason.MISSING_CONCURRENT,
 )
-_PERHAPS_PARTIAL = (RecordReason.MISSING_PRIOR, RecordReason.UNKNOWN_BEAMS, RecordReason.UNKNOWN_SUMMATION)
+_PERHAPS_PARTIAL = (
+    RecordReason.MISSING_PRIOR,
+    RecordReason.UNKNOWN_BEAMS,
+    RecordReason.UNKNOWN_SUMMATION,
+    RecordReason.NOT_THE_COURSE,
+)
 _LEAST_PLANES = 4  # fewer were exported for film or a detector array
 
 Grid = tuple[DoseHeader, ...]  # one file, or a file for each plane in ascending order
@@ -79,6 +80,11 @@ class PlanDose:
         return self.grids[0][0].frame_of_reference_uid
 
     @property
+    def peak_gy(self) -> float:
+        """No less than the highest dose."""
+        return sum(max(each.max_gy for each in grid) for grid in self.grids)
+
+    @property
     def is_sum(self) -> bool:
         return len(self.plan_uids) > 1 or self.grids[0][0].summation == "MULTI_PLAN" or bool(self.phases)
 
@@ -114,13 +120,6 @@ class PlanDose:
 
     def noting(self, reason: RecordReason, details: str = "") -> "PlanDose":
         return replace(self, notes=(*self.notes, RecordNote(reason, details)))
-
-
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
 
 
 def doses_of_plan(doses: Sequence[DoseHeader], plans: Sequence[PlanHeader]) -> tuple[list[PlanDose], list[UnusedDose]]:
@@ -279,23 +278,18 @@ def _described(grids: Sequence[Grid], plans: Sequence[PlanHeader]) -> PlanDose:
     return dose
 
 
-def _peak_gy(dose: PlanDose) -> float:
-    """No less than the highest dose."""
-    return sum(max(each.max_gy for each in grid) for grid in dose.grids)
-
-
 def _is_one_fraction(dose: PlanDose) -> bool:
     """Some systems export one fraction's dose as the plan's. Its maximum is then just over one fraction's share."""
     if not dose.prescription_gy or (dose.fractions or 0) < 3 or dose.grids[0][0].summation in _BEAM:
         return False
-    return 0.95 < _peak_gy(dose) * (dose.fractions or 0) / dose.prescription_gy < 1.7
+    return 0.95 < dose.peak_gy * (dose.fractions or 0) / dose.prescription_gy < 1.7
 
 
 def _is_some_fractions(dose: PlanDose, plan: PlanHeader | None) -> bool:
     first = dose.grids[0][0]
     if first.fractions and plan and plan.fractions:
         return first.fractions < plan.fractions
-    return first.summation == "PLAN_OVERVIEW" and _peak_gy(dose) < 0.95 * (dose.prescription_gy or 0)
+    return first.summation == "PLAN_OVERVIEW" and dose.peak_gy < 0.95 * (dose.prescription_gy or 0)
 
 
 def _missing_beams(parts: Sequence[DoseHeader], plan: PlanHeader) -> set[int]:

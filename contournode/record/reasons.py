@@ -27,6 +27,9 @@ class RecordReason(Enum):
     OTHER_FRAME = "The dose is in another frame of reference; it is measured only on the CT that it was calculated on."
     OTHER_PATIENT = "The object has another Patient ID, or is of another person with the same ID; check its patient."
 
+    DAMAGED = "A dose or a plan is damaged or incomplete; export it again."
+    DELETED = "The dose was deleted after the retention time; send it again to have it measured."
+
     # Why a plan is not the treatment.
     VERIFICATION = "This is a QA, verification or research plan, and not the treatment; export the treatment plan."
     REJECTED = "This plan was rejected; export the approved plan."
@@ -44,6 +47,7 @@ class RecordReason(Enum):
     MISSING_PRIOR = "The plan follows an earlier plan, which this dose does not include."
     UNKNOWN_BEAMS = "The dose is by {0}; without its RTPLAN, a missing {0} cannot be noticed."
     UNKNOWN_SUMMATION = "The Dose Summation Type is {}, so it may not be a whole course."
+    NOT_THE_COURSE = "This may not be the whole course. {}"
 
     # Other limits of a dose.
     NOT_PHYSICAL = "The Dose Type is {}, so it may not be physical."
@@ -53,6 +57,8 @@ class RecordReason(Enum):
     SHARED_FRAME = "Other CT series share this frame of reference, and no reference says which the dose is for."
     PLANS_WITHOUT_DOSE = "There is no dose for {}, so this may not be the whole treatment."
     OTHER_PLANS = "It does not include {}."
+    CONTOURS_DELETED = "The corrected contours were deleted after the retention time; send them again."
+    CONTOURS_TIED = "Two different sets of corrected contours have the same dates and approval; approve the right one."
 
     # Why there is no one CT or course.
     TWO_PEOPLE = "These objects are of two different people; give those of one, or correct the patient's details."

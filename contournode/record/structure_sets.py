@@ -3,19 +3,25 @@
 from collections.abc import Sequence
 
 from contournode.anatomy.targets import TARGET_KINDS
-from contournode.record.headers import StructureSetHeader
+from contournode.record.objects import StructureSetHeader
 
 
 def ranked(sets: Sequence[StructureSetHeader]) -> list[StructureSetHeader]:
     """The current one first: approved before unapproved, then a successor before its predecessor, then the newest."""
+    standing = not_rejected(sets)
 
     def merit(each: StructureSetHeader) -> tuple[object, ...]:
-        approval = {"APPROVED": 2, "REJECTED": 0}.get(each.approval, 1)
-        is_replaced = any(each.uid in other.predecessor_uids for other in sets if other.approval != "REJECTED")
+        is_replaced = any(each.uid in other.predecessor_uids for other in standing if other.uid != each.uid)
         dates = [date for date in each.dates if date]
-        return approval, not is_replaced, dates, len(each.roi_names), each.digest, each.uid
+        return each in standing, each.is_approved, not is_replaced, dates, len(each.roi_names), each.digest, each.uid
 
     return sorted(sets, key=merit, reverse=True)
+
+
+def not_rejected(sets: Sequence[StructureSetHeader]) -> list[StructureSetHeader]:
+    """A set may keep its UID when it is rejected, and its earlier exports are then rejected too."""
+    rejected = [each for each in sets if each.approval == "REJECTED"]
+    return [each for each in sets if not any(no.uid == each.uid and no.dates >= each.dates for no in rejected)]
 
 
 def are_tied(sets: Sequence[StructureSetHeader]) -> bool:
@@ -35,7 +41,7 @@ def with_targets(sets: Sequence[StructureSetHeader]) -> StructureSetHeader | Non
     A set replaces one with a GTV only if it has a GTV too, or one of its other targets. So a couch or a PTV alone,
     however new, removes nothing.
     """
-    usable = [each for each in ranked(sets) if each.approval != "REJECTED"]
+    usable = not_rejected(ranked(sets))
     for kinds in (("GTV",), TARGET_KINDS):
         if holder := next((each for each in usable if any(kind in kinds for kind, _ in each.targets)), None):
             return next(each for each in usable if set(each.targets) & set(holder.targets))

@@ -17,7 +17,6 @@ from contournode.errors import ContournodeError
 from contournode.service.deliver.destinations import destinations_of
 from contournode.service.deliver.sender import Sender, resume_deliveries
 from contournode.service.deliver.webhook import Webhook
-from contournode.service.doses.keeping import delete_expired_doses
 from contournode.service.doses.measuring import Doses
 from contournode.service.logins import password_file
 from contournode.service.logs import log_to_stderr
@@ -27,9 +26,10 @@ from contournode.service.receive.completion import Completion
 from contournode.service.receive.intake import Intake
 from contournode.service.receive.storage_scp import StorageScp
 from contournode.service.receive.watcher import Watcher
-from contournode.service.retention import delete_expired_images, delete_expired_returns
+from contournode.service.retention import delete_expired_images
 from contournode.service.review.corrections import Corrections
 from contournode.service.routing import model_choices
+from contournode.service.rt_objects import delete_expired_doses, delete_expired_returns
 from contournode.service.web.app import create_app
 from contournode.service.web.node_view import Health, NodeView
 from contournode.service.web.server import WebServer

@@ -11,6 +11,7 @@ from contournode.storage import activity
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.doses import describe_dose
 from contournode.storage.reasons import COMMANDS, ActionWords
+from contournode.storage.received_sets import sets_on
 from contournode.storage.scores import standing
 from contournode.storage.search import Search
 from contournode.storage.states import SCORES, JobState, local_time
@@ -69,7 +70,7 @@ def summarise(job: Job, data: DataFolder, words: ActionWords = COMMANDS) -> Repo
 def describe(session: Session, job: Job, data: DataFolder, words: ActionWords = COMMANDS) -> Report:
     events = session.scalars(job.events.select()).all()
     seconds = [round(later.at - event.at, 3) for event, later in pairwise(events)]
-    returns = sorted((each for result in job.results for each in result.returns), key=lambda each: each.id)
+    returns = sorted(sets_on(session, job), key=lambda each: each.id)
     correction = job.result and job.result.correction
     return {
         **summarise(job, data, words),
@@ -153,6 +154,7 @@ def _delivery(delivery: Delivery) -> Report:
 
 
 def _returned(returned: ReturnedSet) -> Report:
+    edits = [_edit(edit) for edit in returned.edits]
     return {
         "id": returned.id,
         "state": returned.state,
@@ -162,11 +164,15 @@ def _returned(returned: ReturnedSet) -> Report:
         "received_at": local_time(returned.received_at),
         "source": returned.source,
         "rtstruct_uid": returned.rtstruct_uid,
-        "corrects_uid": returned.result and returned.result.rtstruct_uid,
+        "label": returned.label,
+        "clinics_own": returned.is_clinics_own,
+        "current": returned.is_current,
+        "corrects_uid": returned.result.rtstruct_uid if returned.result and not returned.is_clinics_own else None,
         "approved": returned.is_approved,
         "case_kept": returned.case_kept,
         "tolerance_mm": returned.tolerance_mm,
-        "edits": [_edit(edit) for edit in returned.edits],
+        "edits": [] if returned.is_clinics_own else edits,
+        "comparison": edits if returned.is_clinics_own else [],
     }
 
 

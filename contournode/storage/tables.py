@@ -128,7 +128,7 @@ class Job(Base):
     @property
     def has_approved_set(self) -> bool:
         """Whether a result has come back approved, so that a new one could be mistaken for it."""
-        return any(each.is_approved for result in self.results for each in result.returns)
+        return any(each.is_approved and not each.is_clinics_own for result in self.results for each in result.returns)
 
     def note_refused(self, instance: str, why: str, *, at_most: int) -> bool:
         """Say whether that is news."""
@@ -199,8 +199,8 @@ class JobResult(Base):
 
     @property
     def correction(self) -> "ReturnedSet | None":
-        """The latest, which is the one that counts."""
-        return next((each for each in reversed(self.returns) if each.state == ReturnState.MEASURED), None)
+        """The one that counts."""
+        return next((each for each in self.returns if each.is_current), None)
 
     @property
     def was_delivered(self) -> bool:
@@ -254,6 +254,8 @@ class Delivery(Base):
 
 
 class ReturnedSet(Base):
+    """An RTSTRUCT that was sent to the node: a review of a result, or the clinic's own set."""
+
     __tablename__ = "returned_sets"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -264,7 +266,8 @@ class ReturnedSet(Base):
     rtstruct_uid: Mapped[str]
     is_approved: Mapped[bool]
     series_uid: Mapped[str] = mapped_column(default="", index=True)  # of the CT that it is drawn on, if it says
-    frame_of_reference_uid: Mapped[str] = mapped_column(default="")
+    frame_of_reference_uid: Mapped[str] = mapped_column(default="", index=True)
+    header: Mapped[dict[str, Any]] = mapped_column(JSON, default=dict)  # as the record knows it, once it has been read
     clinic_digest: Mapped[str | None]  # of its ROIs, if it is the clinic's own and made from no result of the node
     file_kept: Mapped[bool] = mapped_column(default=True, index=True)
 
@@ -274,9 +277,20 @@ class ReturnedSet(Base):
     result_id: Mapped[int | None] = mapped_column(ForeignKey("results.id"), index=True)
     tolerance_mm: Mapped[float | None]
     case_kept: Mapped[bool] = mapped_column(default=False)
+    is_current: Mapped[bool] = mapped_column(default=False)  # among its result's corrections
+    newest_result_id: Mapped[int] = mapped_column(default=0)  # of any job, when it was examined
+    change_number: Mapped[int] = mapped_column(default=0, index=True)  # the highest is the latest; 0 if it is unread
 
     result: Mapped[JobResult | None] = relationship(back_populates="returns")
-    edits: Mapped[list["Edit"]] = relationship(order_by="Edit.id")
+    edits: Mapped[list["Edit"]] = relationship(order_by="Edit.id", cascade="all, delete-orphan")
+
+    @property
+    def label(self) -> str:
+        return str(self.header.get("label", ""))
+
+    @property
+    def is_clinics_own(self) -> bool:
+        return self.clinic_digest is not None
 
     @property
     def file_name(self) -> str:
@@ -324,7 +338,7 @@ class AuditEntry(Base):
 
 
 class DoseFile(Base):
-    """An RTDOSE or RTPLAN that was sent to the node. It belongs to whichever results share its patient and frame."""
+    """An RTDOSE or RTPLAN that was sent to the node. The row outlives the file, so that the record stays whole."""
 
     __tablename__ = "dose_files"
     __table_args__ = ({"sqlite_autoincrement": True},)
@@ -334,8 +348,11 @@ class DoseFile(Base):
     received_at: Mapped[float] = mapped_column(default=time.time)
     source: Mapped[str]
     patient_id: Mapped[str] = mapped_column(index=True)
-    frame_of_reference_uid: Mapped[str]
+    frame_of_reference_uid: Mapped[str] = mapped_column(index=True)
     is_plan: Mapped[bool]
+    file_kept: Mapped[bool] = mapped_column(default=True, index=True)
+    is_read: Mapped[bool] = mapped_column(default=False, index=True)
+    header: Mapped[dict[str, Any]] = mapped_column(JSON, default=dict)  # as the record knows it; empty if damaged
 
     @property
     def file_name(self) -> str:
@@ -343,15 +360,19 @@ class DoseFile(Base):
 
 
 class MeasuredDose(Base):
-    """A result's dose table or the reason why it has none, and what had come by then. It outlives the files."""
+    """One plan's dose table for a result, or the reason why a dose has none. It outlives the files."""
 
     __tablename__ = "measured_doses"
 
-    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), primary_key=True)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)
+    position: Mapped[int]  # the course is first
     measured_at: Mapped[float]
-    latest_file_id: Mapped[int]
-    latest_correction_id: Mapped[int]  # or 0
-    is_corrected: Mapped[bool]
+    name: Mapped[str]  # as in "plan BOOST"
+    standing: Mapped[str]  # why it is not, or may not be, the whole treatment
+    dose_digest: Mapped[str]  # of its plans and their values
+    inputs_digest: Mapped[str]  # of all that went into the table
+    correction_id: Mapped[int | None]  # the returned set that it was measured on, if not the automatic contours
     problem: Mapped[str]
     figures: Mapped[dict[str, Any]] = mapped_column(JSON)
     csv: Mapped[bytes] = mapped_column(deferred=True)

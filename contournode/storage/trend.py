@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, selectinload
 
 from contournode.anatomy.structures import STRUCTURES
 from contournode.storage.scores import standing
-from contournode.storage.states import Change, ReturnState
+from contournode.storage.states import Change
 from contournode.storage.tables import Edit, JobResult, ReturnedSet
 
 
@@ -25,18 +25,17 @@ class _Group:
 def trend(session: Session, *, monthly: bool = False) -> list[dict[str, Any]]:
     """One row for each structure and model version, and if asked for each month in which the scans were contoured.
 
-    A result counts once, by its latest correction. The figures are medians, but for the mean score.
+    A result counts once, by its current correction. The figures are medians, but for the mean score.
     """
     groups: dict[tuple[str, str, str | None], _Group] = defaultdict(_Group)
 
     def group(structure: str, version: str, at: float) -> _Group:
         return groups[structure, version, f"{datetime.fromtimestamp(at):%Y-%m}" if monthly else None]
 
-    latest = select(func.max(ReturnedSet.id)).where(ReturnedSet.state == ReturnState.MEASURED)
     edits = (
         select(Edit, JobResult.model_version, JobResult.created_at).select_from(Edit).join(ReturnedSet).join(JobResult)
     )
-    for edit, version, at in session.execute(edits.where(ReturnedSet.id.in_(latest.group_by(ReturnedSet.result_id)))):
+    for edit, version, at in session.execute(edits.where(ReturnedSet.is_current)):
         group(edit.structure, version, at).edits.append(edit)
     scored = select(JobResult).where(JobResult.scores.any()).options(selectinload(JobResult.scores))
     for result, score in standing(session.scalars(scored)):

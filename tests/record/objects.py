@@ -3,7 +3,7 @@
 from itertools import count
 from pathlib import Path
 
-from contournode.record.headers import CtHeader, DoseHeader, FractionGroup, Person, PlanHeader, StructureSetHeader
+from contournode.record.objects import CtHeader, DoseHeader, FractionGroup, Person, PlanHeader, StructureSetHeader
 
 _numbers = count(1)
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from contournode.record.headers import Person
+from contournode.record.objects import Person
 from contournode.record.patient import patient_record, people
 from contournode.record.reasons import RecordError
 from contournode.record.reasons import RecordReason as Why

@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 from contournode.cli.main import app
 from contournode.datasets.index import read_cohort
 from contournode.errors import ContournodeError
-from contournode.service.retention import delete_expired_images, delete_expired_returns
+from contournode.service.retention import delete_expired_images
 from contournode.service.review.corrections import MAX_STARTS, Corrections
+from contournode.service.rt_objects import delete_expired_returns
 from contournode.storage import reports
 from contournode.storage.tables import ReturnedSet
 from tests.service import peers
@@ -152,21 +153,23 @@ def test_what_corrects_nothing_is_listed_with_the_cause(node):
             "failed",
             "The structure set has contours of Heart that lie between",
         ),
-        (hollow, "failed", "damaged"),
+        (hollow, "failed", "no usable Structure Set ROI Sequence"),
     ):
         returned = node.review(rtstruct)
         assert returned["state"] == state and words in returned["reason"]
     assert node.job(images)["edits"] == [] and "another Patient ID" in node.run("corrections")
 
 
-def test_a_set_that_came_with_the_ct_is_no_correction(node):
+def test_a_review_that_comes_before_its_ct_counts_as_if_it_had_come_after(node):
     model, images = node.contoured(), peers.series()
     rtstruct = shifted(node.export(model), 2)
     study = rtstruct.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence[0]
     study.RTReferencedSeriesSequence[0].SeriesInstanceUID = images[0].SeriesInstanceUID
-    node.send_back(rtstruct)
+    for roi in rtstruct.StructureSetROISequence:
+        roi.ReferencedFrameOfReferenceUID = images[0].FrameOfReferenceUID
+    assert node.review(rtstruct)["state"] == "unmatched"
     node.contoured(images)
-    assert "came before job" in node.examine()["reason"]
+    assert (node.examine()["state"], node.job(images)["edits"][0]["dice"]) == ("measured", pytest.approx(0.75))
 
 
 def drawn_by_the_clinic(node, images, **attributes):
@@ -189,6 +192,7 @@ def test_the_clinics_own_set_is_no_correction_and_is_not_kept_for_training(node,
     returned, job = node.review(drawn_by_the_clinic(node, images, **attributes)), node.job(images)
     assert (returned["state"], returned["edits"], returned["case_kept"]) == ("unmatched", [], False)
     assert "clinic's own" in returned["reason"] and (job["edits"], job["has_approved_set"]) == ([], False)
+    assert [each["comparison"][0]["dice"] for each in job["returned"]] == pytest.approx([0.75])
 
 
 def test_a_review_counts_although_the_planning_system_left_no_word_of_the_node(node):
@@ -227,8 +231,8 @@ def test_a_set_survives_a_killed_process_and_one_that_kills_the_node_is_given_up
 def test_the_trend_counts_each_result_once_by_structure_and_model_version(node):
     for called, shifts_mm in (("TREND_A", (1, 4)), ("TREND_A", (2,)), ("TREND_B", (1,))):
         images = node.contoured(called=called)
-        for shift_mm in shifts_mm:
-            node.review(shifted(node.export(images), shift_mm))
+        for day, shift_mm in reversed(list(enumerate(shifts_mm, 1))):
+            node.review(shifted(node.export(images, StructureSetDate=f"2099010{day}"), shift_mm))
         score = partial(node.run, "jobs", "score", node.job(images)["id"])
         score("heart=1", "--reviewer", "A")
         score(f"Heart={shifts_mm[-1] + 1}", "--reviewer", "A")
@@ -256,7 +260,7 @@ def test_a_kept_case_outlives_the_images_and_is_read_as_a_data_set_and_edits_are
     while delete_expired_images(node.data, node.job_log, node.intake, 0):
         pass
     assert node.spooled(kept) == node.spooled(late) == []
-    assert node.review(latest := shifted(node.export(kept), 2))["case_kept"]
+    assert node.review(latest := shifted(node.export(kept, StructureSetDate="20990101"), 2))["case_kept"]
     returned = node.review(shifted(node.export(late), 4))
     assert returned["edits"][0]["dice"] == 0.5 and "raise keep_images_days" in returned["reason"]
     assert delete_expired_returns(node.data, node.job_log, 0) and not list(node.data.returned.iterdir())
@@ -266,6 +270,19 @@ def test_a_kept_case_outlives_the_images_and_is_read_as_a_data_set_and_edits_are
     (patient,) = read_cohort(tmp_path).patients
     assert (patient.name, len(patient.ct), set(patient.structures)) == ("KEPT", 8, {"Heart", "SpinalCord"})
     assert dcmread(patient.folder / patient.contours).ROIContourSequence == latest.ROIContourSequence
+
+
+def test_a_kept_case_is_replaced_only_by_the_current_correction_and_never_once_it_is_edited(node):
+    images = node.contoured()
+    assert node.review(shifted(node.export(images, ApprovalStatus="APPROVED"), 1))["case_kept"]
+    (kept,) = node.data.corrected.glob(f"{node.job(images)['id']:06d}*/rtstruct.dcm")
+    approved = kept.read_bytes()
+    node.review(shifted(node.export(images, StructureSetDate="20990101"), 2))
+    assert kept.read_bytes() == approved
+    shifted(dcmread(kept), 1).save_as(kept)
+    edited = kept.read_bytes()
+    returned = node.review(shifted(node.export(images, ApprovalStatus="APPROVED", StructureSetDate="20990102"), 3))
+    assert (returned["current"], returned["case_kept"], kept.read_bytes()) == (True, False, edited)
 
 
 def test_no_case_is_kept_unless_the_clinic_asks(node):

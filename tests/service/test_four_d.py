@@ -1,5 +1,7 @@
 """A 4DCT's many series, and the clinic's own set."""
 
+from functools import partial
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,7 @@ from contournode.service.review.corrections import Corrections
 from contournode.storage import reports
 from tests.service.peers import series
 from tests.service.rigs import LONG, QUIET
-from tests.service.sketcher import SketchingBench, exported, physicians_set, shifted
+from tests.service.sketcher import SketchingBench, exported, physicians_set
 
 RULES = """
 [[rules]]
@@ -211,10 +213,30 @@ def test_a_set_that_never_comes_is_waited_for_no_longer_than_the_rule_says(node)
     assert names(node.job(images)) == {"Heart", "SpinalCord"}
 
 
+def dated(rtstruct, day):
+    rtstruct.StructureSetDate = f"2099010{day}"
+    return rtstruct
+
+
+@pytest.mark.parametrize("order", permutations(range(3)))
+def test_a_later_set_with_only_a_couch_never_removes_the_gtv(node, order):
+    images = series(3)
+    couch = dated(physicians_set(node.folder, images, "Couch"), 2)
+    couch.RTROIObservationsSequence[0].RTROIInterpretedType = "SUPPORT"
+    steps = [partial(node.send_back, each) for each in (physicians_set(node.folder, images), couch)]
+    steps.append(partial(node.send, images, called="WITH"))
+    for index in order:
+        steps[index]()
+        node.settle()
+    node.settle()
+    assert names(node.job(images)) == {"GTV", "Heart", "SpinalCord"}
+    assert [each["clinics_own"] for each in node.job(images)["returned"]] == [True, True]
+
+
 def test_a_late_or_changed_set_gives_a_new_result_but_no_echo_or_review_does(node):
     images = node.contoured(series(3), called="WITH")
     first_set = physicians_set(node.folder, images)
-    for rtstruct, name in ((first_set, "GTV"), (physicians_set(node.folder, images, "GTVp"), "GTVp")):
+    for rtstruct, name in ((first_set, "GTV"), (dated(physicians_set(node.folder, images, "GTVp"), 1), "GTVp")):
         before = node.job(images)
         node.send_back(rtstruct)
         node.settle()
@@ -222,7 +244,7 @@ def test_a_late_or_changed_set_gives_a_new_result_but_no_echo_or_review_does(nod
         assert (job["replaces_uid"], names(job)) == (before["rtstruct_uid"], {name, "Heart", "SpinalCord"})
     first_set.SOPInstanceUID = generate_uid()
     review = exported(job["rtstruct_file"], ApprovalStatus="APPROVED")
-    for rtstruct in (first_set, dcmread(job["rtstruct_file"]), review, shifted(physicians_set(node.folder, images), 1)):
+    for rtstruct in (first_set, dcmread(job["rtstruct_file"]), review, dated(physicians_set(node.folder, images), 2)):
         node.send_back(rtstruct)
         node.settle()
         assert node.job(images)["timeline"] == job["timeline"]
@@ -240,7 +262,7 @@ def test_a_set_on_a_phase_is_not_taken_for_the_average_but_that_phase_can_be_cho
         assert f"series of job {node.job(scan[50])['id']}." in reports.list_returned(session, limit=1)[0]["reason"]
     node.retry(scan[50])
     node.settle()
-    node.send_back(physicians_set(node.folder, scan[50], "GTVp"))
+    node.send_back(dated(physicians_set(node.folder, scan[50], "GTVp"), 1))
     node.settle()
     assert node.state(scan[50]) == "done" and "GTVp" in names(node.job(scan[50]))
 
@@ -253,6 +275,6 @@ def test_a_job_that_failed_for_a_faulty_set_goes_on_when_a_sound_one_comes(node)
     node.send(images, called="WAIT")
     node.settle()
     assert node.state(images) == "failed"
-    node.send_back(physicians_set(node.folder, images, "GTVp"))
+    node.send_back(dated(physicians_set(node.folder, images, "GTVp"), 1))
     node.settle()
     assert node.state(images) == "done" and "GTVp" in names(node.job(images))

@@ -39,6 +39,7 @@ def assert_as_recorded(node):
     for before in json.loads((node.folder / "jobs.json").read_text()):
         now = jobs[before["patient_id"]]
         now["rtstruct_file"] = now["rtstruct_file"] and Path(now["rtstruct_file"]).name
+        now["returned"] = [each for each in now["returned"] if not each["clinics_own"]]  # listed only since
         if before.get("dose"):
             before["dose"] = {"structures": before["dose"]["structures"]}
         assert as_far_as_in(now, before) == as_far_as_in(before, before)

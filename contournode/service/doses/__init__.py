@@ -1,1 +1,1 @@
-"""Doses that are sent to the node: keeping them, and measuring them on their jobs' contours."""
+"""Measuring the doses that are sent to the node on their jobs' contours."""

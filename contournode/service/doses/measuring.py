@@ -1,72 +1,44 @@
-"""Bringing each job's dose table up to date, one at a time and in a process of its own."""
+"""Bringing each job's dose tables up to date, one job at a time and in a process of its own."""
 
+import hashlib
 import logging
-import re
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sqlalchemy import func, or_, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
 
 from contournode.child_process import ChildOnDemand, WorkAbandonedError, WorkerLostError
 from contournode.config import Config
 from contournode.errors import ContournodeError
+from contournode.formats.dicom.files import read_header
+from contournode.record.headers import person_of
+from contournode.record.objects import DoseHeader, Person, PlanHeader
+from contournode.record.plan_doses import PlanDose
+from contournode.record.reasons import RecordNote, RecordReason
+from contournode.record.structure_sets import are_tied
+from contournode.service.doses.job_record import DOSE_HEADER, PLAN_HEADER, JobDoses, dose_files_for, job_doses
+from contournode.service.doses.tabling import StoredTable, TableRequest, start
 from contournode.storage.data_folder import DataFolder
-from contournode.storage.doses import IS_FOR_THE_RESULT
+from contournode.storage.doses import measured_doses
 from contournode.storage.job_log import JobLog
+from contournode.storage.received_sets import header_of
+from contournode.storage.stacks import stack_from_json
 from contournode.storage.states import ReturnState
-from contournode.storage.tables import DoseFile, Job, JobResult, MeasuredDose, ReturnedSet
+from contournode.storage.tables import DoseFile, Job, JobEvent, JobResult, MeasuredDose, ReturnedSet
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Request:
-    structures: Path
-    files: Sequence[Path]  # doses and plans, in the order in which they came
-    metrics: Sequence[str]
-    known_as: dict[str, str]
-    cautions: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Answer:
-    problem: str = ""
-    figures: dict[str, object] = field(default_factory=dict)
-    csv: bytes = b""
-    svg: str = ""
-
-
-def _start() -> tuple[None, Callable[[Request], object]]:
-    from contournode.service.doses.latest_plan import measure
-
-    return None, measure
-
-
-def _stale(session: Session) -> tuple[JobResult, int, int] | None:
-    """A standing result whose table lacks the patient's latest file or its latest correction, with those two's IDs."""
-    any_file = aliased(DoseFile)
-    latest_file = select(func.max(any_file.id)).where(any_file.patient_id == DoseFile.patient_id).scalar_subquery()
-    corrections = (ReturnedSet.result_id == JobResult.id) & (ReturnedSet.state == ReturnState.MEASURED)
-    latest_correction = select(func.coalesce(func.max(ReturnedSet.id), 0)).where(corrections).scalar_subquery()
-    is_stale = or_(
-        MeasuredDose.result_id.is_(None),
-        MeasuredDose.latest_file_id != latest_file,
-        MeasuredDose.latest_correction_id != latest_correction,
-    )
-    query = (
-        select(JobResult, latest_file, latest_correction)
-        .select_from(DoseFile)
-        .join(JobResult, JobResult.frame_of_reference_uid == DoseFile.frame_of_reference_uid)
-        .join(Job, Job.id == JobResult.job_id)
-        .outerjoin(MeasuredDose, MeasuredDose.result_id == JobResult.id)
-        .where(IS_FOR_THE_RESULT, is_stale)
-    )
-    row = session.execute(query.limit(1)).first()
-    return None if row is None else (row[0], row[1], row[2])
+class _Contours:
+    path: Path
+    digest: str
+    correction_id: int | None = None
+    notes: tuple[RecordNote, ...] = ()
 
 
 class Doses:
@@ -77,51 +49,181 @@ class Doses:
             from contournode.dose.metrics import parse_metrics
 
             parse_metrics(config.dose.metrics)
-        self._child = ChildOnDemand(_start, abandon=stopping.is_set)
+        self._child = ChildOnDemand(start, abandon=stopping.is_set)
+        self._due: set[int] = set()  # jobs
+        self._seen: tuple[int, int] | None = None  # the latest event of a job, and the latest change of a set
 
     def step(self) -> bool:
         with self._job_log.read() as session:
-            if (stale := _stale(session)) is None:
+            self._note_changes(session)
+            unread = session.scalar(select(DoseFile).filter_by(is_read=False).limit(1))
+        try:
+            if unread:
+                self._read(unread)
+            elif self._due:
+                self._due.remove(job_id := min(self._due))
+                self._update(job_id)
+            else:
                 self._child.close_if_idle()
                 return False
-            result, file_id, correction_id = stale
-            request, is_corrected = self._request(session, result)
-        try:
-            answer = self._child.ask(request, deadline_seconds=self._config.worker.deadline_seconds)
-            assert isinstance(answer, Answer)
-        except WorkAbandonedError:
+        except WorkAbandonedError:  # the node is stopping, and will look at every dose that it holds when it starts
             return False
-        except WorkerLostError as error:
-            answer = Answer(problem=f"The process that measures the dose {error}; send the dose again.")
-        except ContournodeError as error:
-            words = str(error).replace(f"The file {request.structures.name}", "The structure set")
-            answer = Answer(problem=re.sub(r"The file \w+\.dcm", "The dose or its plan", words))
-        basis = {"latest_file_id": file_id, "latest_correction_id": correction_id, "is_corrected": is_corrected}
-        with self._job_log.write() as session:
-            session.merge(MeasuredDose(result_id=result.id, measured_at=time.time(), **basis, **vars(answer)))
-        log.info("The dose of job %d is %smeasured. %s", result.job_id, "not " * bool(answer.problem), answer.problem)
         return True
 
     def close(self) -> None:
         self._child.close()
 
-    def _request(self, session: Session, result: JobResult) -> tuple[Request, bool]:
-        correction, cautions = result.correction, []
-        is_corrected = bool(correction and correction.file_kept)
-        if correction and is_corrected:
-            structures = self._data.returned / correction.file_name
+    def _note_changes(self, session: Session) -> None:
+        event_id, change = (
+            session.scalar(select(func.max(key))) or 0 for key in (JobEvent.id, ReturnedSet.change_number)
+        )
+        if self._seen is None:
+            queries = [select(DoseFile.patient_id, DoseFile.frame_of_reference_uid).where(DoseFile.file_kept)]
         else:
-            structures = self._data.rtstructs / result.file_name
-        if correction and not is_corrected:
-            cautions.append("The corrected contours were deleted after the retention time; send them again.")
-        in_frame = select(func.count(JobResult.job_id.distinct())).filter_by(
-            frame_of_reference_uid=result.frame_of_reference_uid
-        )
-        if (scans := session.scalar(in_frame) or 0) > 1:
-            cautions.append(f"{scans} jobs share this frame of reference, and the dose may be of another's CT.")
-        files = select(DoseFile).where(
-            DoseFile.patient_id == result.job.patient_id.strip(),
-            DoseFile.is_plan | (DoseFile.frame_of_reference_uid == result.frame_of_reference_uid),
-        )
-        paths = [self._data.doses / each.file_name for each in session.scalars(files.order_by(DoseFile.id))]
-        return Request(structures, paths, self._config.dose.metrics, result.roi_names, cautions), is_corrected
+            jobs = select(Job.patient_id, Job.frame_of_reference_uid).join(JobEvent)
+            sets = select(ReturnedSet.patient_id, ReturnedSet.frame_of_reference_uid)
+            queries = [jobs.where(JobEvent.id > self._seen[0]), sets.where(ReturnedSet.change_number > self._seen[1])]
+        if self._seen != (event_id, change):
+            for patient_id, frame_uid in {tuple(row) for query in queries for row in session.execute(query)}:
+                self._note_due(session, patient_id, frame_uid)
+        self._seen = event_id, change
+
+    def _note_due(self, session: Session, patient_id: str, frame_uid: str) -> None:
+        self._due.update(session.scalars(select(Job.id).filter_by(patient_id=patient_id)))
+        self._due.update(session.scalars(select(JobResult.job_id).filter_by(frame_of_reference_uid=frame_uid or None)))
+
+    def _ask(self, request: Path | TableRequest) -> object:
+        return self._child.ask(request, deadline_seconds=self._config.worker.deadline_seconds)
+
+    def _read(self, file: DoseFile) -> None:
+        try:
+            header = None if file.header else self._ask(self._data.doses / file.file_name)
+        except WorkAbandonedError:
+            raise
+        except (ContournodeError, WorkerLostError):
+            header = None
+            log.warning("Dose or plan %d cannot be read.", file.id)
+        with self._job_log.write() as session:
+            row = session.get_one(DoseFile, file.id)
+            row.is_read = True
+            if isinstance(header, DoseHeader):
+                row.header = DOSE_HEADER.dump_python(header, mode="json", exclude={"path"})
+            elif isinstance(header, PlanHeader):
+                row.header = PLAN_HEADER.dump_python(header, mode="json", exclude={"path"})
+            self._note_due(session, row.patient_id, row.frame_of_reference_uid)
+
+    def _update(self, job_id: int) -> None:
+        with self._job_log.read() as session:
+            job = session.get_one(Job, job_id)
+            if (result := job.result) is None or not dose_files_for(session, job):
+                return
+            session.refresh(result, ["stack"])
+            found = job_doses(session, self._data, job, self._person(job, result))
+            contours, before = self._contours(result), measured_doses(session, job)
+        shown = [_shown(row) for row in before]
+        rows = self._rows(result, found, contours, before)
+        for position, row in enumerate(rows):
+            row.position, row.result_id = position, result.id
+        if [_shown(row) for row in rows] == shown:
+            return
+        with self._job_log.write() as session:
+            for row in before:
+                if row not in rows:
+                    session.delete(session.get_one(MeasuredDose, row.id))
+            for row in rows:
+                session.merge(row)
+        problem = rows[0].problem if rows else ""
+        log.info("The dose of job %d is %smeasured.", job_id, "not " * bool(problem))  # a plan's label may be a name
+
+    def _person(self, job: Job, result: JobResult) -> Person:
+        try:
+            return person_of(read_header(self._data.rtstructs / result.file_name))
+        except ContournodeError:
+            return Person(job.patient_id.strip(), name=job.patient_name or "")
+
+    def _contours(self, result: JobResult) -> tuple[_Contours, _Contours]:
+        """The current contours, and the automatic ones."""
+        automatic = _Contours(self._data.rtstructs / result.file_name, result.rtstruct_uid)
+        if (correction := result.correction) is None:
+            return automatic, automatic
+        measured = [(header_of(each), each) for each in result.returns if each.state == ReturnState.MEASURED]
+        copies = [each for _, each in measured if _content(each) == _content(correction)]
+        held = next((each for each in copies if each.file_kept), correction)
+        notes = (RecordNote(RecordReason.CONTOURS_TIED),) * are_tied([header for header, _ in measured])
+        current = _Contours(self._data.returned / held.file_name, _content(correction), correction.id, notes)
+        return current, replace(automatic, notes=(RecordNote(RecordReason.CONTOURS_DELETED),))
+
+    def _rows(
+        self, result: JobResult, found: JobDoses, contours: tuple[_Contours, _Contours], before: Sequence[MeasuredDose]
+    ) -> list[MeasuredDose]:
+        tables = {row.dose_digest: row for row in before if not row.problem}
+        rows = [self._row(result, dose, *contours, tables.get(_digest_of(dose))) for dose in found.doses]
+        if found.doses and (why := found.doses[0].standing) and why.reason != RecordReason.DRAFT:
+            # The first table passes for the treatment's, and that of a rejected or QA plan must not.
+            rows.insert(0, _unmeasured("", str(why)))
+        # The table of an earlier release stays, if that release has deleted its dose.
+        if (earlier := tables.get("")) and not found.known_uids.issuperset(earlier.figures["dose_uids"]):
+            rows.insert(len(rows) if found.doses and not found.doses[0].standing else 0, earlier)
+        return [*rows, *(_unmeasured(name, str(why)) for name, why in found.unused)]
+
+    def _row(
+        self, result: JobResult, dose: PlanDose, current: _Contours, automatic: _Contours, kept: MeasuredDose | None
+    ) -> MeasuredDose:
+        """A table is made again only if something that goes into it has changed, and the files are still there."""
+        has_dose = all(path.exists() for path in dose.paths)
+        contours = current if current.path.exists() else automatic
+        dose = replace(dose, notes=(*dose.notes, *contours.notes))
+        facts = dose.description, dose.standing, dose.notes, dose.fractions, dose.prescription_gy
+        phases = [(phase.fractions, phase.prescription_gy) for phase in dose.phases]
+        inputs_digest = _digest(_digest_of(dose), contours.digest, facts, phases, self._config.dose)
+        is_on_deleted = kept and contours is not current and kept.correction_id == current.correction_id
+        if kept and (is_on_deleted or not has_dose):
+            row = kept
+        elif kept and kept.inputs_digest == inputs_digest:
+            row, kept.correction_id = kept, contours.correction_id
+        elif not has_dose:
+            row = _unmeasured(dose.name, str(RecordNote(RecordReason.DELETED)))
+        else:
+            stack = stack_from_json(result.stack)
+            table = self._table(TableRequest(contours.path, stack, dose, self._config.dose, result.roi_names))
+            row = MeasuredDose(measured_at=time.time(), correction_id=contours.correction_id, **vars(table))
+            row.dose_digest, row.inputs_digest = _digest_of(dose), inputs_digest
+            if (
+                table.problem and contours.correction_id and not contours.path.exists()
+            ):  # retention deleted the contours meanwhile
+                self._due.add(result.job_id)
+        row.name, row.standing = dose.name, str(dose.standing or dose.shortfall or "")
+        return row
+
+    def _table(self, request: TableRequest) -> StoredTable:
+        try:
+            table = self._ask(request)
+        except WorkAbandonedError:
+            raise
+        except WorkerLostError as error:
+            return StoredTable(problem=f"The process that measures the dose {error}; send the dose again.")
+        except ContournodeError as error:
+            return StoredTable(problem=str(error))
+        assert isinstance(table, StoredTable)
+        return table
+
+
+def _content(returned: ReturnedSet) -> str:
+    return _digest(header_of(returned).digest, returned.label, returned.is_approved)
+
+
+def _unmeasured(name: str, problem: str) -> MeasuredDose:
+    empty = dict.fromkeys(("standing", "dose_digest", "inputs_digest"), "")
+    return MeasuredDose(name=name, measured_at=time.time(), **empty, **vars(StoredTable(problem)))
+
+
+def _shown(row: MeasuredDose) -> tuple[object, ...]:
+    return row.name, row.standing, row.inputs_digest, row.correction_id, row.problem
+
+
+def _digest_of(dose: PlanDose) -> str:
+    return _digest(sorted(dose.plan_uids), [each.digest for each in dose.files])
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]

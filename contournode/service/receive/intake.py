@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from pydicom import Dataset
-from pydicom.uid import RTStructureSetStorage
 from sqlalchemy import select
 
 from contournode import durable
@@ -18,12 +17,12 @@ from contournode.errors import PastLimitError, UnsafeScanError
 from contournode.formats.dicom import limits
 from contournode.formats.dicom.completeness import position_mm, why_not_a_slice
 from contournode.formats.dicom.files import optional, read_header, read_header_and_length
-from contournode.service.doses.keeping import DOSE_CLASSES, keep_dose
+from contournode.record.headers import RT_CLASSES
 from contournode.service.receive.comparing import PixelComparer
 from contournode.service.receive.fingerprints import HeaderSummary, completes, fingerprint_of, instance_of, summarise
 from contournode.service.receive.job_lookup import SeriesKey, describe, is_readdressed, note_origin
 from contournode.service.receive.transfers import IncomingSeries, SeriesTransfer, Transfer
-from contournode.service.review.returns import keep_returned
+from contournode.service.rt_objects import keep_rt_object
 from contournode.storage import lifecycle
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog, JobLogError
@@ -55,10 +54,8 @@ class Intake:
         """
         self._data.confirm()
         header, header_bytes = read_header_and_length(file, "The file")
-        if optional(header, "SOPClassUID") == RTStructureSetStorage:
-            keep_returned(file, header, str(transfer.source), self._data, self._job_log)
-        elif optional(header, "SOPClassUID") in DOSE_CLASSES:
-            keep_dose(file, header, str(transfer.source), self._data, self._job_log)
+        if optional(header, "SOPClassUID") in RT_CLASSES:
+            keep_rt_object(file, header, str(transfer.source), self._data, self._job_log)
         else:
             self._store_in_series(transfer, file, header, header_bytes)
         self._data.confirm()

@@ -1,4 +1,4 @@
-"""Measuring the structure sets that came back, one at a time and in a process of their own."""
+"""Measuring the structure sets that were sent to the node, one at a time and in a process of their own."""
 
 import logging
 import threading
@@ -7,29 +7,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydicom import Dataset
-from sqlalchemy import select
-from sqlalchemy.orm import selectinload
+from sqlalchemy import exists, func, select
+from sqlalchemy.orm import Session
 
 from contournode.child_process import ChildOnDemand, WorkAbandonedError, WorkerLostError
 from contournode.config import Config
 from contournode.errors import ContournodeError, explain
-from contournode.formats.dicom.files import read_header
+from contournode.formats.dicom.files import calling_files
+from contournode.formats.dicom.rtstruct_reader import read_stored_rois
 from contournode.geometry.grids import SliceStack
-from contournode.service.clinic_sets import jobs_for
+from contournode.record.headers import read_object
+from contournode.record.objects import StructureSetHeader
+from contournode.record.structure_sets import not_rejected
 from contournode.service.job_inputs import reconsider
 from contournode.service.review.kept_cases import keep_case
-from contournode.service.review.returns import (
-    UnmatchedError,
-    bears_our_mark,
-    corrected_result,
-    digest_of_rois,
-    is_older_than,
-    names_a_result,
-)
+from contournode.service.review.reviewed_result import UnmatchedError, is_drawn_over, named_results, result_for
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog, JobLogError
 from contournode.storage.reasons import Cause
+from contournode.storage.received_sets import SET_HEADER, header_of, in_order, jobs_for
 from contournode.storage.stacks import stack_from_json
 from contournode.storage.states import Change, ReturnState
 from contournode.storage.tables import Edit, JobResult, ReturnedSet
@@ -40,25 +36,56 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_STARTS = 3
-_CLINICS_OWN = "It is the clinic's own set, and no review of the node's."
+
+_UNREAD = select(ReturnedSet).where(ReturnedSet.change_number == 0)
+# A set that came before its CT's result is examined again, so that it ends up as if it had come after.
+_OVERTAKEN = select(ReturnedSet).where(
+    ReturnedSet.file_kept,
+    ReturnedSet.state == ReturnState.UNMATCHED,
+    ReturnedSet.result_id.is_(None) | ReturnedSet.clinic_digest.is_not(None),
+    exists().where(
+        JobResult.frame_of_reference_uid == ReturnedSet.frame_of_reference_uid,
+        JobResult.id > ReturnedSet.newest_result_id,
+    ),
+)
 
 
 @dataclass(frozen=True)
-class _Request:
+class _EditsRequest:
     original: Path
     returned: Path
     stack: SliceStack
     model_names: dict[str, str]
     tolerance_mm: float
     ours: set[str]  # the original may also hold the clinic's own ROIs
+    is_independent: bool
 
 
-def _start() -> tuple[None, Callable[[_Request], object]]:
+@dataclass(frozen=True)
+class _Examination:
+    state: ReturnState
+    reason: str
+    result: JobResult | None = None
+    edits: Sequence["RoiEdit"] = ()
+    is_clinics_own: bool = False
+
+
+def _start() -> tuple[None, Callable[[_EditsRequest], object]]:
     from contournode.evaluation.edits import measure_edits
 
-    return None, lambda r: measure_edits(
-        r.original, r.returned, r.stack, r.model_names, tolerance_mm=r.tolerance_mm, only=r.ours
-    )
+    def measure(r: _EditsRequest) -> object:
+        with calling_files("The structure set", {r.original: "The node's own result"}):
+            return measure_edits(
+                r.original,
+                r.returned,
+                r.stack,
+                r.model_names,
+                tolerance_mm=r.tolerance_mm,
+                only=r.ours,
+                is_independent=r.is_independent,
+            )
+
+    return None, measure
 
 
 class Corrections:
@@ -69,19 +96,22 @@ class Corrections:
         self._child = ChildOnDemand(_start, abandon=stopping.is_set)
 
     def step(self) -> bool:
-        waiting = select(ReturnedSet).where(ReturnedSet.state == ReturnState.WAITING).order_by(ReturnedSet.id)
         with self._job_log.read() as session:
-            returned = session.scalar(waiting.options(selectinload(ReturnedSet.edits)).limit(1))
+            unread = session.scalar(_UNREAD.order_by(ReturnedSet.id).limit(1))
+            returned = unread or session.scalar(_OVERTAKEN.limit(1))
+            newest_result_id = session.scalar(select(func.max(JobResult.id))) or 0
         if returned is None:
             self._child.close_if_idle()
             return False
+        found = None  # for one that only came again, or whose header an earlier release did not store
         if returned.starts >= MAX_STARTS:
-            returned.state = ReturnState.FAILED
-            returned.reason = f"Measuring it began {MAX_STARTS} times and never finished; check the node's memory."
+            reason = f"Measuring it began {MAX_STARTS} times and never finished; check the node's memory."
+            found = _Examination(ReturnState.FAILED, reason, is_clinics_own=returned.is_clinics_own)
         else:
             self._set_starts(returned, returned.starts + 1)  # beforehand, in case it takes the node down
             try:
-                self._examine(returned)
+                with calling_files("The structure set"):
+                    found = self._examine(returned, is_due=not unread or returned.state == ReturnState.WAITING)
             except WorkAbandonedError:
                 self._set_starts(returned, returned.starts - 1)
                 return False
@@ -89,12 +119,17 @@ class Corrections:
                 log.warning("The process that measures structure set %d %s.", returned.id, error)
                 return True
         with self._job_log.write() as session:
-            jobs = jobs_for(session, returned) if returned.clinic_digest else []
-            if len(jobs) == 1:
-                returned.reason = f"{_CLINICS_OWN} It is drawn on the series of job {jobs[0].id}."
-            session.merge(returned)
-            for job in jobs:
+            header, returned = returned.header, session.get_one(ReturnedSet, returned.id)
+            returned.header, returned.starts = header, 0
+            returned.change_number = (session.scalar(select(func.max(ReturnedSet.change_number))) or 0) + 1
+            if found:
+                returned.newest_result_id = newest_result_id
+                self._record(session, returned, found)
+            _choose_current(session, returned.result_id)
+            for job in jobs_for(session, returned) if returned.is_clinics_own else ():
                 reconsider(session, self._data, self._config, job, Cause.CLINIC_SET_ARRIVED)
+        if found and found.result and returned.is_current and self._config.corrections.keep_cases:
+            self._keep_case(returned, found.result, found.edits)
         log.info("Structure set %d is %s. %s", returned.id, returned.state, returned.reason)
         return True
 
@@ -105,67 +140,80 @@ class Corrections:
         with self._job_log.write() as session:
             returned.starts = session.get_one(ReturnedSet, returned.id).starts = starts
 
-    def _examine(self, returned: ReturnedSet) -> None:
-        file = self._data.returned / returned.file_name
+    def _examine(self, returned: ReturnedSet, *, is_due: bool) -> _Examination | None:
+        """Also give the set its header."""
         try:
-            if not self._is_made_from_a_result(returned, file, read_header(file)):
-                returned.result_id, returned.clinic_digest = None, digest_of_rois(file)
-        except JobLogError:
+            header = _read_set(self._data.returned / returned.file_name)
+            returned.header = SET_HEADER.dump_python(header, mode="json") | {"path": returned.file_name}
+            return self._classify(returned, header) if is_due else None
+        except (JobLogError, WorkAbandonedError, WorkerLostError):
             raise
         except ContournodeError as error:
-            returned.state = ReturnState.FAILED
-            returned.reason = str(error).replace(f"The file {file.name}", "The structure set")
+            return _Examination(ReturnState.FAILED, str(error)) if is_due else None
 
-    def _is_made_from_a_result(self, returned: ReturnedSet, file: Path, header: Dataset) -> bool:
-        """Also give the set its state."""
+    def _classify(self, returned: ReturnedSet, header: StructureSetHeader) -> _Examination:
         with self._job_log.read() as session:
-            is_linked, is_marked = names_a_result(session, returned, header), bears_our_mark(header)
+            is_review = header.names_the_node or bool(named_results(session, header))
             try:
-                result = corrected_result(session, returned, header)
+                result = result_for(session, returned, header)
             except UnmatchedError as error:
-                returned.state, returned.reason = ReturnState.UNMATCHED, str(error)
-                return is_linked or is_marked
-            stack = stack_from_json(result.stack)
-        returned.result_id, tolerance_mm = result.id, self._config.corrections.tolerance_mm
-        original = self._data.rtstructs / result.file_name
-        edits = self._measure(_Request(original, file, stack, result.roi_names, tolerance_mm, set(result.volumes_ml)))
-        changes = {_change(edit) for edit in edits}
-        # A set that only shares the CT, and some organs, may have been drawn without ever seeing the node's.
-        has_our_names = sum(edit.returned_name == edit.roi_name for edit in edits) >= 0.8 * len(edits)
-        looks_ours = (is_marked or (has_our_names and returned.is_approved)) and not is_older_than(header, result)
-        if not (is_linked or Change.UNCHANGED in changes or looks_ours):
-            returned.state, returned.reason = ReturnState.UNMATCHED, _CLINICS_OWN
-            return False
-        if changes <= {Change.REMOVED}:
-            returned.state, returned.reason = ReturnState.UNMATCHED, "It holds none of the node's structures."
-        elif changes == {Change.UNCHANGED} and not returned.is_approved:
-            returned.state, returned.reason = ReturnState.UNEDITED, "No contour was changed, and it is not approved."
-        else:
-            returned.state, returned.tolerance_mm = ReturnState.MEASURED, tolerance_mm
-            self._record(returned, result, edits)
-        return True
-
-    def _measure(self, request: _Request) -> list["RoiEdit"]:
-        edits = self._child.ask(request, deadline_seconds=self._config.worker.deadline_seconds)
+                if not is_review:
+                    read_stored_rois(header.path)
+                return _Examination(ReturnState.UNMATCHED, str(error), is_clinics_own=not is_review)
+            session.refresh(result, ["job", "stack"])
+            request = _EditsRequest(
+                self._data.rtstructs / result.file_name,
+                header.path,
+                stack_from_json(result.stack),
+                result.roi_names,
+                self._config.corrections.tolerance_mm,
+                set(result.volumes_ml),
+                returned.is_clinics_own,
+            )
+        try:
+            edits = self._child.ask(request, deadline_seconds=self._config.worker.deadline_seconds)
+        except (WorkAbandonedError, WorkerLostError):
+            raise
+        except ContournodeError as error:
+            if is_review:
+                return _Examination(ReturnState.FAILED, str(error), result)
+            read_stored_rois(header.path)
+            return _Examination(ReturnState.UNMATCHED, "", result, is_clinics_own=True)
         assert isinstance(edits, list)
-        return edits
+        if not is_review and (returned.is_clinics_own or not is_drawn_over(header, _read_set(request.original), edits)):
+            shared = [edit for edit in edits if edit.returned_name]
+            return _Examination(ReturnState.UNMATCHED, "", result, shared, is_clinics_own=True)
+        changes = [_change(edit) for edit in edits]
+        if set(changes) <= {Change.REMOVED}:
+            return _Examination(ReturnState.UNMATCHED, "It holds none of the node's structures.", result)
+        if set(changes) == {Change.UNCHANGED} and not header.is_approved:
+            return _Examination(ReturnState.UNEDITED, "No contour was changed, and it is not approved.", result)
+        counts = ", ".join(f"{changes.count(each)} {each}" for each in Change if each in changes)
+        return _Examination(ReturnState.MEASURED, f"{counts}.", result, edits)
 
-    def _record(self, returned: ReturnedSet, result: JobResult, edits: Sequence["RoiEdit"]) -> None:
+    def _record(self, session: Session, returned: ReturnedSet, found: _Examination) -> None:
+        returned.state, returned.reason = found.state, found.reason
+        returned.result_id = found.result and found.result.id
+        returned.tolerance_mm = self._config.corrections.tolerance_mm if found.edits else None
+        # A set of mere points, as a scanner may send, has no digest and is not taken into a result.
+        own_digest = returned.clinic_digest or header_of(returned).digest or None
+        returned.clinic_digest = own_digest if found.is_clinics_own else None
+        if found.is_clinics_own and found.state == ReturnState.UNMATCHED and (jobs := jobs_for(session, returned)):
+            returned.reason = f"It is the clinic's own set, drawn on the series of job {jobs[-1].id}."
         returned.edits = [
             Edit(
-                structure=result.structure_of(edit.roi_name),
+                structure=found.result.structure_of(edit.roi_name),
                 roi_name=edit.roi_name,
                 change=_change(edit),
                 dice=edit.dice,
                 surface_dice=edit.surface_dice,
                 added_path_mm=edit.added_path_mm,
             )
-            for edit in edits
+            for edit in found.edits
+            if found.result
         ]
-        changes = [edit.change for edit in returned.edits]
-        returned.reason = ", ".join(f"{changes.count(each)} {each}" for each in Change if each in changes) + "."
-        if not self._config.corrections.keep_cases:
-            return
+
+    def _keep_case(self, returned: ReturnedSet, result: JobResult, edits: Sequence["RoiEdit"]) -> None:
         names = {
             edit.returned_name: name
             for edit in edits
@@ -177,6 +225,25 @@ class Corrections:
             returned.case_kept = True
         except (ContournodeError, OSError) as error:
             returned.reason += f" The case was not kept: {explain(error).rstrip('.')}."
+        with self._job_log.write() as session:
+            row = session.get_one(ReturnedSet, returned.id)
+            row.case_kept, row.reason = returned.case_kept, returned.reason
+
+
+def _read_set(path: Path) -> StructureSetHeader:
+    header = read_object(path)
+    assert isinstance(header, StructureSetHeader)
+    return header
+
+
+def _choose_current(session: Session, result_id: int | None) -> None:
+    returns = in_order(session.scalars(select(ReturnedSet).filter_by(result_id=result_id))) if result_id else []
+    standing = not_rejected([header_of(each) for each in returns])
+    current = next(
+        (each for each in returns if each.state == ReturnState.MEASURED and header_of(each) in standing), None
+    )
+    for each in returns:
+        each.is_current = each is current
 
 
 def _change(edit: "RoiEdit") -> Change:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydicom.uid import generate_uid
 
-from contournode import durable
+from contournode import durable, own_files
 from contournode.errors import ContournodeError
 from contournode.formats.dicom.files import read_file, refusing_damage
 from contournode.storage.data_folder import DataFolder
@@ -17,7 +17,7 @@ from contournode.storage.tables import JobResult, ReturnedSet
 def keep_case(
     data: DataFolder, result: JobResult, returned: ReturnedSet, names: Mapping[str, str], *, min_free_mb: int
 ) -> None:
-    """Keep the CT, and of the returned ROIs those in `names`, renamed. A later correction replaces an earlier one.
+    """Keep the CT, and of the returned ROIs those in `names`, renamed. It replaces an earlier correction.
 
     Raises OSError, or ContournodeError with a cause that completes "The case was not kept: ...".
     """
@@ -27,9 +27,13 @@ def keep_case(
     draft = data.scratch_path()
     try:
         durable.make_folder(draft)
-        _write_structures(data.returned / returned.file_name, draft / "rtstruct.dcm", names)
+        target = (case if case.is_dir() else draft) / "rtstruct.dcm"
+        if target.exists() and not own_files.is_ours(target):
+            raise ContournodeError(
+                "its rtstruct.dcm in corrected/ may have been edited; move that, and send a new export"
+            )
+        _write_structures(data.returned / returned.file_name, target, names)
         if case.is_dir():
-            durable.move(draft / "rtstruct.dcm", case / "rtstruct.dcm")
             return
         images = SeriesFolder(data, result.job).images()
         if digest_of(images) != result.images_digest:
@@ -60,5 +64,5 @@ def _write_structures(source: Path, target: Path, names: Mapping[str, str]) -> N
         # A new object. Under the node's own name, a data set would refuse it as unreviewed.
         dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = generate_uid(prefix=None)
         dataset.Manufacturer = "contournode, as corrected"
-    with durable.replacing(target) as file:
+    with own_files.replacing(target) as draft, durable.replacing(draft) as file:
         dataset.save_as(file, enforce_file_format=True)
