@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from contournode import own_files
 from contournode.cli.compare import ToleranceOption
 from contournode.cli.options import ConfigOption, comma_list
 from contournode.cli.printing import plain, print_table
@@ -46,7 +47,7 @@ def evaluate(
     from contournode.evaluation.verdicts import Tolerances, Verdict, load_tolerances
 
     with needing_extra("train", "The report"):
-        from contournode.evaluation.report import PAGE, write_report
+        from contournode.evaluation.report import DOCUMENT, PAGE, TABLE, write_report
 
     contouring = load_config(config).contouring
     if record and contouring.crf == "off":
@@ -54,6 +55,7 @@ def evaluate(
     cohort = read_cohort(dataset)
     limits = Tolerances() if tolerances in ("", "default") else load_tolerances(Path(tolerances), cohort.structures)
     candidates = find_candidates(model or (), contouring)
+    own_files.check(output / PAGE, output / TABLE, output / DOCUMENT)
     output.mkdir(parents=True, exist_ok=True, mode=0o700)
     evaluation = evaluate_models(
         cohort,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from contournode import own_files
 from contournode.anatomy.structures import standard_name
 from contournode.cli.options import comma_list
 from contournode.cli.printing import plain
@@ -63,6 +65,7 @@ def train(
 
     recipe, chosen, cache = load_recipe(recipe_name), choose_device(device), output / "cache"
     names = [standard_name(name) or name for name in comma_list(structures)]
+    _refuse_foreign_files(output, cache)
     _prepare(cache, recipe, data, names, mr)
     recipe = as_cached(cache, recipe.with_steps(steps) if steps else recipe)
     cases = read_cache(cache, recipe)
@@ -85,6 +88,19 @@ def train(
 
 def _say(line: str) -> None:
     print(plain(line), flush=True)
+
+
+def _refuse_foreign_files(output: Path, cache: Path) -> None:
+    """A run replaces what is under these names, so a folder that is no run's must have nothing there."""
+    from contournode.training.cache import is_cache
+    from contournode.training.history import HISTORY
+
+    if is_cache(cache):
+        return
+    # A run whose cache was deleted still has its checkpoints.
+    for path in [cache] if any(output.glob("*.checkpoint")) else [cache, output / "model", output / HISTORY]:
+        if any(each.is_file() and each.stat().st_size for each in (path, *path.rglob("*"))):
+            raise ConfigError(f"{path} is not from a run of `contournode train`; move it, or give another --output.")
 
 
 def _prepare(cache: Path, recipe: "Recipe", data: Path | None, structures: list[str], mr: Path | None) -> None:
@@ -144,5 +160,15 @@ def _curve_drawer(output: Path) -> Callable[[], None]:
         return lambda: None
     from contournode.training.curves import write_curves
 
-    _say(f"Curves: {output / 'curves.png'}")
-    return lambda: write_curves(output / "curves.png", read_history(output))
+    picture = output / "curves.png"
+    if picture.exists() and not own_files.is_ours(picture):
+        _say(f"No curves will be drawn; move {picture} out of the way.")
+        return lambda: None
+
+    def draw() -> None:
+        if history := read_history(output):
+            with suppress(ConfigError), own_files.replacing(picture) as draft:  # an edited picture stops no training
+                write_curves(draft, history)
+
+    _say(f"Curves: {picture}")
+    return draw

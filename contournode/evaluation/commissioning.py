@@ -13,7 +13,7 @@ from contournode.evaluation.candidates import Candidate
 from contournode.evaluation.scoring import Score, Scores, Scoring, labels_for, meaning, score_patients
 from contournode.evaluation.statistics import Summary, grouped, summarise
 from contournode.evaluation.verdicts import Judgement, Tolerances, Verdict, judge, worst
-from contournode.model.folder import write_manifest
+from contournode.model.folder import update_manifest
 from contournode.model.manifest import Accuracy
 
 _FEW_PATIENTS = 20
@@ -94,7 +94,7 @@ def record_accuracy(evaluation: Evaluation, cohort: Cohort, cohort_name: str) ->
         scans = {p.identity.rpartition("+")[2] for p in cohort.patients if has_seen(manifest, p.plain_names)}
         patients = manifest.patients.model_copy(update={"scans": tuple(sorted({*manifest.patients.scans, *scans}))})
         manifest = manifest.model_copy(update={"accuracy": tuple(accuracy), "patients": patients})
-        write_manifest(candidate.folder, manifest)
+        update_manifest(candidate.folder, candidate.manifest, manifest)
 
 
 def _accuracy(cohort_name: str, label: str, summary: Summary) -> Accuracy:

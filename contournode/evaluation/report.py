@@ -11,7 +11,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from contournode import __version__, durable
+from contournode import __version__, own_files
 from contournode.evaluation.box_plots import box_plots
 from contournode.evaluation.commissioning import Evaluation
 from contournode.evaluation.pictures import MODEL, REFERENCE
@@ -26,8 +26,6 @@ PAGE, TABLE, DOCUMENT = "report.html", "scores.csv", "results.json"
 
 def write_report(folder: Path, evaluation: Evaluation) -> None:
     document = _document(evaluation)
-    durable.write(folder / DOCUMENT, (json.dumps(document, indent=1, allow_nan=False) + "\n").encode())
-    durable.write(folder / TABLE, csv_bytes(document["scores"]))
     pages = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -41,7 +39,9 @@ def write_report(folder: Path, evaluation: Evaluation) -> None:
         cases={key: notable_cases(scores) for key, scores in evaluation.groups.items()},
         colors={"reference": f"rgb{REFERENCE.color}", "model": f"rgb{MODEL.color}"},
     )
-    durable.write(folder / PAGE, page.encode(errors="replace"))
+    text = json.dumps(document, indent=1, allow_nan=False) + "\n"
+    files = {DOCUMENT: text.encode(), TABLE: csv_bytes(document["scores"]), PAGE: page.encode(errors="replace")}
+    own_files.write_all(folder, files)
 
 
 def notable_cases(scores: Sequence[Score]) -> dict[str, Score]:

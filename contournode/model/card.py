@@ -5,6 +5,7 @@ from textwrap import fill
 
 from contournode.model.manifest import Accuracy, Manifest
 
+CARD = "MODEL_CARD.md"
 _NOT_A_DEVICE = (
     "This model is not a medical device and has had no clinical validation. "
     "A qualified person must review every contour before it is used."
@@ -51,4 +52,4 @@ def card_text(manifest: Manifest) -> str:
 
 
 def write_card(folder: Path, manifest: Manifest) -> None:
-    (folder / "MODEL_CARD.md").write_text(card_text(manifest), encoding="utf-8")
+    (folder / CARD).write_text(card_text(manifest), encoding="utf-8")

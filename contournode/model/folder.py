@@ -9,14 +9,14 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from contournode import durable
+from contournode import durable, own_files
 from contournode.config import ContouringConfig
 from contournode.config.models import BUNDLED as BUNDLED
 from contournode.config.models import BUNDLED_NAMES
-from contournode.errors import ConfigError, needing_extra
+from contournode.errors import ConfigError, ContournodeError, needing_extra
 from contournode.geometry.grids import Floats, Grid, box_around, grid_within, padded
 from contournode.geometry.volume import Volume
-from contournode.model.card import write_card
+from contournode.model.card import CARD, card_text, write_card
 from contournode.model.manifest import Manifest, model_files
 from contournode.model.network import Network
 from contournode.text_files import read_text, validating
@@ -77,10 +77,20 @@ def read_manifest(folder: Path) -> Manifest:
         ) from error
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """Also write the card, which is made from it."""
+def write_manifest(folder: Path, manifest: Manifest, *, with_card: bool = True) -> None:
     durable.write(folder / MANIFEST, (manifest.model_dump_json(indent=1) + "\n").encode(), mode=0o666)
-    write_card(folder, manifest)
+    if with_card:
+        write_card(folder, manifest)
+
+
+def update_manifest(folder: Path, as_read: Manifest, manifest: Manifest) -> None:
+    """Lose nobody's edit: a card that is not as its manifest has it stays, and the new one goes beside it."""
+    if read_manifest(folder) != as_read:
+        raise ContournodeError(f"{folder / MANIFEST} was changed while the command ran; run it again.")
+    card = folder / CARD
+    if is_edited := card.exists() and card.read_bytes() != card_text(as_read).encode():
+        own_files.write(card.with_suffix(".new.md"), card_text(manifest).encode(), mode=0o666)
+    write_manifest(folder, manifest, with_card=not is_edited)
 
 
 def write_weights(folder: Path, network: Network) -> None:

@@ -44,7 +44,10 @@ def run_demo(
     own_files.check(rtstruct, picture)
     if ct_folder is None:
         say(f"Drawing a thorax phantom in {output / 'phantom'}")
-    files = files_in(ct_folder) if ct_folder else write_phantom(output / "phantom")
+        with tempfile.TemporaryDirectory() as folder:
+            phantom = {file.name: file.read_bytes() for file in write_phantom(Path(folder))}
+        own_files.write_all(output / "phantom", phantom)
+    files = files_in(ct_folder) if ct_folder else [output / "phantom" / name for name in phantom]
     scan = read_scan(files)  # for the picture, and to refuse a folder that does not hold exactly one series
     images = [file for file in files if is_dicom(file) and why_not_a_slice(read_header(file)) is None]
     durable.make_folder(output)

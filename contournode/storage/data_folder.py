@@ -88,7 +88,8 @@ class DataFolder:
             if not _try_lock(lock, fcntl.LOCK_EX, attempts=10):
                 raise ContournodeError(f"Another node is using {self.root}; stop it, or set another data_dir.")
             self._report.unlink(missing_ok=True)
-            shutil.rmtree(self.scratch, ignore_errors=True)
+            for left in self.scratch.glob("[0-9a-f]" * 32):  # data_dir may be a folder with a `scratch` of the user's
+                shutil.rmtree(left, ignore_errors=True) if left.is_dir() else left.unlink()
             for folder in (self.spool, self.rtstructs, self.returned, self.doses, self.scratch):
                 durable.make_folder(folder)
             self._claim = _Claim(lock, self._lock)

@@ -32,6 +32,12 @@ def _stored_stamp(cache: Path) -> str | None:
     return (cache / _STAMP).read_text(encoding="utf-8") if (cache / _STAMP).exists() else None
 
 
+def is_cache(folder: Path) -> bool:
+    """Whether `fill_cache` has worked in this folder, even if it was stopped."""
+    has_cases = any(digest.with_suffix(".npz").exists() for digest in folder.glob(f"*/*{_DIGEST}"))
+    return has_cases or (_stored_stamp(folder) or "").startswith('{"labels":')
+
+
 def fill_cache(
     cache: Path, recipe: Recipe, data: Path, report: Report, *, structures: Sequence[str] = (), mr: Path | None = None
 ) -> None:
@@ -45,7 +51,7 @@ def fill_cache(
     # The stamp comes back last, so that a cache whose filling was stopped is not trained on.
     for name in (_STAMP, _SELECTION):
         (cache / name).unlink(missing_ok=True)
-    for unwanted in set(cache.glob("*/*.npz")) - wanted.keys():
+    for unwanted in {digest.with_suffix(".npz") for digest in cache.glob(f"*/*{_DIGEST}")} - wanted.keys():
         _forget(unwanted)
     for path, patient in wanted.items():
         try:
@@ -72,6 +78,7 @@ def _prepare(patient: "Listed", path: Path, recipe: Recipe, report: Report) -> N
     report(f"Preparing {patient.name}")
     _forget(path)
     path.parent.mkdir(exist_ok=True)
+    digest_path.touch()  # first: it shows that the files of this name are ours
     case = read_patient(patient, recipe)
     if patient.mr:
         with needing_extra("train", "Registering an MR"):
@@ -92,7 +99,7 @@ def _digest(patient: "Listed", recipe: Recipe) -> bytes:
 
 
 def _forget(path: Path) -> None:
-    for suffix in (_DIGEST, _PICTURE, path.suffix):
+    for suffix in (_PICTURE, path.suffix, _DIGEST):
         path.with_suffix(suffix).unlink(missing_ok=True)
 
 

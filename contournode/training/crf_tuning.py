@@ -13,7 +13,7 @@ from contournode.crf.refine import refine
 from contournode.errors import ConfigError
 from contournode.geometry.grids import Grid, box_around, padded
 from contournode.geometry.volume import Volume
-from contournode.model.folder import Model, write_manifest
+from contournode.model.folder import Model, update_manifest
 from contournode.model.manifest import Manifest
 from contournode.pipeline.region import bounding_box, regions_from
 from contournode.training.case import Case
@@ -86,8 +86,8 @@ def record(folder: Path, manifest: Manifest, parameters: CrfParameters, cases: S
     """The patients are now seen ones, and the accuracy measured before belongs to other contours."""
     validation = tuple(sorted({*manifest.patients.validation, *(case.patient for case in cases)}))
     patients = manifest.patients.model_copy(update={"validation": validation})
-    manifest = manifest.model_copy(update={"crf": parameters, "patients": patients, "accuracy": ()})
-    write_manifest(folder, manifest)
+    tuned = manifest.model_copy(update={"crf": parameters, "patients": patients, "accuracy": ()})
+    update_manifest(folder, manifest, tuned)
 
 
 def _without_harm(

@@ -14,8 +14,6 @@ _SMOOTHING_SHARE = 0.04
 
 def write_curves(path: Path, history: Sequence[Progress]) -> None:
     """A row for each stage: its training loss, and each structure's validation Dice."""
-    if not history:  # a finished run whose history was deleted
-        return
     stages = list(dict.fromkeys(progress.stage for progress in history))
     figure = Figure(figsize=(11, 3.6 * len(stages)), layout="constrained")
     for stage, (loss_axes, dice_axes) in zip(stages, figure.subplots(len(stages), 2, squeeze=False), strict=True):
@@ -36,4 +34,4 @@ def write_curves(path: Path, history: Sequence[Progress]) -> None:
             # A clinic's own structure name is text, not a formula.
             names = [label.replace("$", r"\$") for label in labels]
             dice_axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1.01, 1), fontsize="small", frameon=False)
-    figure.savefig(path, dpi=100)
+    figure.savefig(path, format="png", dpi=100)

@@ -64,6 +64,15 @@ def evaluate(capsys, tmp_path, *options, status=0, cardiac=False):
     return printed if status else json.loads((tmp_path / "report" / "results.json").read_text())
 
 
+def test_a_report_that_was_edited_is_not_replaced(tmp_path, capsys):
+    write_patient(tmp_path / "export", "ANNA", 0, {"Heart": MIDDLE})
+    run(capsys, "dataset", tmp_path / "export", "-o", tmp_path / "set", "--test", "*")
+    (tmp_path / "report").mkdir()
+    (tmp_path / "report/scores.csv").write_text("mine")
+    assert "scores.csv" in evaluate(capsys, tmp_path, status=2)
+    assert (tmp_path / "report/scores.csv").read_text() == "mine"
+
+
 def test_the_report(thorax, model, tmp_path, capsys):
     write_patient(tmp_path / "not-a-thorax", HOSTILE, 0, {"Heart": MIDDLE}, sex="F")
     run(capsys, "dataset", thorax[0], tmp_path / "not-a-thorax", "-o", tmp_path / "set", "--test", "*")
