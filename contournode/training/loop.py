@@ -106,7 +106,9 @@ class _StageTraining:
     ) -> None:
         self._recipe, self._stage, self._network, self._device = recipe, stage, network, device
         self._previous_logits = previous_logits
-        self._mixed_precision = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self._mixed_precision = (
+            torch.cuda.is_bf16_supported(including_emulation=False) if device.type == "cuda" else stage.bfloat16_on_cpu
+        )
         patients = [
             CachedPatient(case, as_prior(previous_logits[case]) if previous_logits else None, device) for case in cases
         ]

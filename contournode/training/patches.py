@@ -26,6 +26,7 @@ from contournode.training.recipe import StageRecipe
 
 _CENTRES_KEPT = 2000
 _LOCAL_WARP_MM = 3.5  # a tighter warp, which changes the proportions of neighbouring structures
+_NECK_MM, _SHOULDER_MM = 45, 150  # from the midline: where the drop begins, and where it is whole
 _LUNGS = ("Lung_L", "Lung_R")
 _CPU = torch.device("cpu")
 
@@ -86,6 +87,7 @@ class PatchSampler:
         self._stage = stage
         self._focus = {number: stage.focus.get(label, 1) for number, label in enumerate(labels, start=1)}
         self._lungs = [number for number, label in enumerate(labels, start=1) if label in _LUNGS]
+        self._mirrored = torch.tensor([0, *(_other_side(label, labels) + 1 for label in labels)])
         sizes = Counter(patient.case.source for patient in patients)
         shares = np.array([stage.source_shares.get(p.case.source, 1) / sizes[p.case.source] for p in patients])
         if not shares.sum():
@@ -142,6 +144,8 @@ class PatchSampler:
         stage, limits = self._stage, self._stage.augmentation
         placement = Placement.around(centre_mm, stage.patch, stage.spacing_mm, limits, random, patient.device)
         synthetic, plain = random.random(2) < (limits.synthesis_probability, limits.contrast_removal_probability)
+        if limits.shoulder_drop_mm and random.random() < 0.5:
+            placement = _with_shoulders_dropped(placement, patient, random.random() * limits.shoulder_drop_mm)
         if synthetic:
             placement = placement.warped(random, _LOCAL_WARP_MM)
         hu = placement.sample(patient.plain_image if synthetic or plain else patient.image, outside=torch.nan)
@@ -164,7 +168,12 @@ class PatchSampler:
         if random.random() < limits.metal_probability:
             hu = painter.with_metal(hu, centre_mm + random.normal(0, 25, 3))
         hu = vary_intensity(random, hu, limits).masked_fill_(unseen, AIR_HU)
-        return hu, self._prior(random, patient, placement), labels, allowed, self._mr(random, patient, placement)
+        prior, mr = self._prior(random, patient, placement), self._mr(random, patient, placement)
+        if not limits.mirror_probability or random.random() >= limits.mirror_probability:
+            return hu, prior, labels, allowed, mr
+        other = self._mirrored.to(patient.device)
+        prior, mr = None if prior is None else prior[other[1:] - 1].flip(-1), None if mr is None else mr.flip(-1)
+        return hu.flip(-1), prior, other[labels].flip(-1), allowed[other].flip(-1), mr
 
     def _lung(self, hu: Tensor, labels: Tensor) -> Tensor:
         """With the voxels that blur into it. Where no lung is labelled, it is told from the room's air by its HU."""
@@ -188,3 +197,16 @@ class PatchSampler:
         if patient.mr is None or random.random() < self._stage.augmentation.mr_dropout_probability:
             return torch.zeros((1, *placement.shape), device=patient.device)
         return placement.sample(patient.mr, outside=0)
+
+
+def _other_side(label: str, labels: Sequence[str]) -> int:
+    """The place of the label's twin, or its own."""
+    twin = label[:-2] + {"_L": "_R", "_R": "_L"}.get(label[-2:], label[-2:])
+    return labels.index(twin if twin in labels else label)
+
+
+def _with_shoulders_dropped(placement: Placement, patient: CachedPatient, drop_mm: float) -> Placement:
+    """A lowered shoulder also comes forward."""
+    midline_mm = patient.case.grid.corners_mm()[:, 0].mean()
+    share = np.interp(np.abs(placement.knots_mm[..., :1] - midline_mm), (_NECK_MM, _SHOULDER_MM), (0, 1))
+    return placement.moved(share * drop_mm * np.array([0, 0.4, 1]))

@@ -53,6 +53,8 @@ class Augmentation(FrozenModel):
     shift_mm: NonNegativeFloat | tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = 20
     warp_mm: NonNegativeFloat = 5
     flip_probability: Probability = 0
+    mirror_probability: Probability = 0  # a flip after which the labels that end in _L and _R change places
+    shoulder_drop_mm: NonNegativeFloat = 0  # lowers the body's sides, as lowering the arms does
     offset_hu: NonNegativeFloat = 20
     gain: Probability = 0.1
     noise_hu: NonNegativeFloat = 25
@@ -92,6 +94,7 @@ class StageRecipe(Stage):
     learning_rate: PositiveFloat = 0.003
     optimiser: Literal["muon", "adam"] = "muon"
     loss: Loss = "both"
+    bfloat16_on_cpu: bool = False  # twice as fast on a processor that has it, and far slower on one that has not
     encoder_weights: str = "timm/vgg16.tv_in1k"  # for VGG16: a safetensors file, or a model on Hugging Face
     validations: PositiveInt = 6
     source_shares: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # 1 for a source that is not named

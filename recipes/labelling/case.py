@@ -38,8 +38,10 @@ def _write_cache(folder: Path, cache: Path) -> None:
     # Imported here so that a cached view does not wait for the DICOM libraries.
     from contournode.formats.dicom.rtstruct_reader import read_masks
     from contournode.formats.dicom.series import files_in, read_scan
+    from contournode.formats.reading import read_image
 
-    scan = read_scan(files_in(folder / "ct"))
+    nifti = folder / "ct.nii.gz"
+    scan = read_image(nifti) if nifti.exists() else read_scan(files_in(folder / "ct"))
     heart = np.zeros(scan.hu.shape, dtype=bool)
     for path in folder.glob("*.dcm"):
         for name, mask in read_masks(path, scan).items():

@@ -30,6 +30,7 @@ class Drawing:
     scan: str  # the patient's folder, below the data folder
     centre: tuple[int, int, int] | None  # (slice, row, column)
     figures: dict[str, Figure]
+    bright_veins: bool = False  # contrast fills the veins of an arm
 
 
 def read_drawing(path: Path, names: Collection[str]) -> Drawing:
@@ -38,12 +39,13 @@ def read_drawing(path: Path, names: Collection[str]) -> Drawing:
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise ConfigError(f"Cannot read {path}: {error}.") from error
     scan, centre = tables.pop("scan", None), tables.pop("centre", None)
+    bright_veins = bool(tables.pop("bright_veins", False))
     if scan is None:
         raise ConfigError(f'{path} must start with a line such as scan = "contoured/LUNG1-002".')
     if unknown := tables.keys() - set(names):
         raise ConfigError(f"{path} names {', '.join(sorted(unknown))}; use only {', '.join(names)}.")
     figures = {name: _figure(name, table) for name, table in tables.items() if table}
-    return Drawing(scan, parse_centre(centre) if centre else None, figures)
+    return Drawing(scan, parse_centre(centre) if centre else None, figures, bright_veins)
 
 
 def parse_centre(text: str) -> tuple[int, int, int]:

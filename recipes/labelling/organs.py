@@ -60,7 +60,7 @@ def build_maps(drawing: Drawing, case: Case, proposal: Path) -> dict[str, Labels
             figure = drawing.figures.get(name, Figure())
             mask = proposed[kind] == value if proposed and not figure.fresh else np.zeros(labels.shape, bool)
             _edit(mask, name, figure, case)
-            for box in _boxes(mask, 8):
+            for box in boxes_of(mask, 8):
                 labels[box][_finished(mask[box], name, figure, case, box)] = value
     _end_trachea(maps["chest"], case)
     return maps
@@ -89,14 +89,14 @@ def _back_row(case: Case) -> int:
     return int(np.flatnonzero(thick.any(axis=(0, 2)))[-1]) + 7
 
 
-def _boxes(mask: Mask, margin_px: int) -> list[Box]:
+def boxes_of(mask: Mask, margin_px: int) -> list[Box]:
     return [widened(box, (0, margin_px, margin_px), mask.shape) for box in ndimage.find_objects(mask.view(np.uint8))]
 
 
 def _edit(mask: Mask, name: str, figure: Figure, case: Case) -> None:
     """A part replaces the slices that it spans, unless its name starts with "add" or "cut"."""
-    parts = [(part, *_loft(loft, case)) for part, loft in figure.lofts.items()]
-    parts += [(part, *_tube(tube, case)) for part, tube in figure.tubes.items()]
+    parts = [(part, *loft_mask(loft, case)) for part, loft in figure.lofts.items()]
+    parts += [(part, *tube_mask(tube, case)) for part, tube in figure.tubes.items()]
     for part, box, drawn in parts:
         if not part.startswith(("add", "cut")):
             mask[box[0].start + np.flatnonzero(drawn.any(axis=(1, 2)))] = False
@@ -116,13 +116,13 @@ def _around(points: Floats, reach_mm: float, case: Case) -> Box:
     return widened(box, np.ceil(reach_mm / case.spacing_mm).astype(int).tolist(), case.hu.shape)
 
 
-def _loft(loft: dict[int, Floats], case: Case) -> tuple[Box, Mask]:
+def loft_mask(loft: dict[int, Floats], case: Case) -> tuple[Box, Mask]:
     box = _around(np.concatenate([np.insert(points, 0, index, axis=1) for index, points in loft.items()]), 12, case)
     outlines = {index - box[0].start: points - (box[1].start, box[2].start) for index, points in loft.items()}
     return box, loft_depth(outlines, case.hu[box].shape, case.spacing_mm, rounded=False) > 0
 
 
-def _tube(tube: Floats, case: Case) -> tuple[Box, Mask]:
+def tube_mask(tube: Floats, case: Case) -> tuple[Box, Mask]:
     box = _around(tube[:, :3], tube[:, 3].max() + 6, case)
     points = tube - [*(axis.start for axis in box), 0]
     return box, tube_depth(points, case.hu[box].shape, case.spacing_mm, rounded=False) > 0
