@@ -9,16 +9,15 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Range = tuple[float, float]
-Triple = tuple[float, float, float]
 
 
 class Group(StrEnum):
-    """It says where a model of such structures looks, and from which landmark their usual place is measured."""
+    """It says where a model of such structures looks."""
 
     BODY = auto()
-    THORACIC = auto()  # from the middle of the cord, level with the top of the lungs
-    CARDIAC = auto()  # from the centre of the heart
-    CHEST = auto()  # anywhere in the trunk; measured as the thoracic ones are
+    THORACIC = auto()
+    CARDIAC = auto()
+    CHEST = auto()  # anywhere in the trunk
 
 
 class ShapeKind(StrEnum):
@@ -82,10 +81,7 @@ class Possible(_Table):
 
 
 class Usual(_Table):
-    volume_ml: Range = (0, inf)  # of a tube, for each 100 mm of length
-    offset_mm: Triple = (0, 0, 0)  # of its centre from its group's landmark, to the left, back and head
-    leeway_mm: Triple = (inf, inf, inf)
-    pieces: tuple[int, int] | None = None
+    volume_ml: Range = (0, inf)
     ends_below: str | None = None  # a tube passes the middle of this structure, or else the bottom of the lungs
 
 

@@ -1,6 +1,5 @@
 """Each flag, on a schematic chest that raises none until one thing in it is changed."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +14,7 @@ from contournode.pipeline.flags.structure import flag_structures
 from contournode.pipeline.flags.uncertainty import Uncertainty, uncertainties_from
 from contournode.pipeline.flags.wording import flag_slices
 from contournode.pipeline.region import SURE, Region
+from contournode.results import FlagKind
 from tests.ct_files import make_stack, voxel_centres_mm
 from tests.formats.shapes import circle
 from tests.pipeline import shapes
@@ -71,32 +71,33 @@ def test_a_usual_chest_raises_no_flag():
 
 
 @pytest.mark.parametrize(
-    ("name", "mask", "kind", "words", "z_mm"),
+    ("name", "mask", "kind", "z_mm"),
     [
-        ("Heart", egg((25, -105, -160), (45, 40, 35)), "volume", "unusually small", None),
-        ("Heart", egg((25, -105, -160), (85, 70, 65)), "volume", "unusually large", None),
-        ("Heart", egg((-35, -105, -160), (65, 55, 48)), "position", "57 mm .* patient's right", None),
-        ("Esophagus", rod(4, -52, 15), "volume", "each 100 mm", None),
-        ("SpinalCord", rod(0, 0, 8, (-250, -60)), "position", "below the top of the lungs", (-60, -3)),
-        ("Esophagus", rod(4, -52, 8, (-120, 10)), "position", "ends unusually high", (-189, -120)),
-        ("Esophagus", rod(4, -52, 8, (-250, -99)) | rod(18, -52, 8, (-98, 10)), "position", "jumps 14", (-99, -96)),
-        (
-            "Lung_L",
-            egg((78, -55, -90), (50, 75, 85)) | egg((78, -55, -210), (20, 20, 20)),
-            "pieces",
-            "2 p",
-            (-228, -192),
-        ),
+        ("Heart", egg((25, -105, -160), (45, 40, 35)), FlagKind.VOLUME, None),
+        ("Heart", egg((25, -105, -160), (85, 70, 65)), FlagKind.VOLUME, None),
+        ("SpinalCord", rod(0, 0, 8, (-250, -60)), FlagKind.POSITION, (-60,)),
+        ("Esophagus", rod(4, -52, 8, (-120, 10)), FlagKind.POSITION, (-120,)),
     ],
 )
-def test_an_unusual_organ_is_flagged_with_its_slices(name, mask, kind, words, z_mm):
+def test_an_unusual_organ_is_flagged_on_slices_that_hold_it(name, mask, kind, z_mm):
     [flag] = organ_flags(**{name: mask})
     assert (flag.structure, flag.kind) == (name, kind)
-    assert re.search(words, flag.message)
-    assert z_mm is None or (flag.z_mm[0], flag.z_mm[-1]) == z_mm
+    assert flag.z_mm == (z_mm or flag.z_mm) and set(flag.z_mm) <= set(Z[mask])
 
 
-def test_organs_that_the_scan_cuts_off_are_not_called_small_or_misplaced():
+def test_one_fault_gives_one_flag_however_many_checks_it_sets_off():
+    small, unsure = region(egg((25, -105, -160), (45, 40, 35))), {"Heart": replace(SURE_OF_IT, limit=-1)}
+    assert [flag.kind for flag in flags_of(CHEST | {"Heart": small}, STACK, unsure)] == [FlagKind.VOLUME]
+    cut = small.flagged(FlagKind.SPREAD, "It lost a lump", (-150, -141))
+    assert [flag.kind for flag in flags_of(CHEST | {"Heart": cut}, STACK, unsure)] == [FlagKind.SPREAD]
+
+
+def test_a_piece_that_lay_beyond_its_structure_is_flagged_on_the_nearest_slices():
+    [flag] = flags_of(CHEST | {"Heart": CHEST["Heart"].flagged(FlagKind.PIECES, "It lost a piece", (-30, -9))}, STACK)
+    assert flag.z_mm == (-117, -114) and "-30 to -9" in flag.message
+
+
+def test_organs_that_the_scan_cuts_off_are_not_called_small_or_short():
     masks = {name: (organ.field_on(GRID) > 0) & (Z >= -90) for name, organ in CHEST.items() if name != "Heart"}
     flags = organ_flags(stack=replace(STACK, origins_mm=STACK.origins_mm[60:]), **masks)
     assert flags == []
@@ -112,17 +113,6 @@ def test_the_networks_doubt_is_flagged_where_it_lies():
     assert organ_flags(sure) == []
     [flag] = organ_flags(unsure)
     assert (flag.structure, flag.kind, flag.z_mm) == ("Esophagus", "unsure", (-96, -93, -90, -87, -84))
-
-
-def test_a_substructure_is_judged_from_the_heart():
-    found = {
-        "Atrium_R": shapes.region(shapes.ball((-44, -3, -9), (25, 28, 30))),
-        "Atrium_L": shapes.region(shapes.ball((-10, -10, 8), (30, 25, 25))),
-        "V_Pulmonary": shapes.region(shapes.ball((-20, 45, 27), (30, 10, 10))),
-    }
-    stack = Grid.centred((0, 0, 10), (3, 2, 2), (70, 110, 110)).as_stack()
-    flags = flags_of(found | {"Heart": shapes.whole_heart()}, stack, names=found)
-    assert [(flag.structure, flag.kind) for flag in flags] == [("Atrium_L", "position"), ("V_Pulmonary", "pieces")]
 
 
 def test_what_was_cut_off_a_structure_is_flagged_on_those_slices():
