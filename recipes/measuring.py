@@ -3,7 +3,7 @@
     python -m recipes.measuring DATA validation|test [--degraded]
 
 On the test patients it writes the cards' accuracy. With --degraded it also scores six spoilt copies of each scan. Every
-scan's scores are kept in runs/measured, so a stopped run goes on, and `recipes.flags` reads them there.
+scan's scores are kept in runs/measured, so a stopped run goes on, and `recipes.flag_limits` reads them there.
 """
 
 import argparse
