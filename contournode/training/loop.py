@@ -4,11 +4,14 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 
+from contournode import durable
 from contournode.errors import ConfigError, ContournodeError
 from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
@@ -60,13 +63,6 @@ def train(
             for case in cases:
                 grid = Grid.covering(case.grid.corners_mm(), stage.spacing_mm)
                 logits[case] = predict(network, case, grid, logits.get(case))
-    folder.mkdir(exist_ok=True)
-    earlier = {path: path.read_bytes() for path in folder.glob("*.safetensors")}
-    for network in networks:
-        write_weights(folder, network)
-    unchanged = len(earlier) == len(networks) and all(path.read_bytes() == data for path, data in earlier.items())
-    if unchanged and (folder / MANIFEST).exists():
-        return folder  # a finished run keeps its tuned CRF and its measured accuracy
     scores = [step.validation_dice for step in read_history(work) if step.stage == recipe.stages[-1].name]
     manifest = Manifest(
         **recipe.model_dump(include={"name", "labels", "region", "needs", "conventions", "precision", "crf"}),
@@ -75,8 +71,24 @@ def train(
         card=card,
         patients=patients,
     )
-    write_manifest(folder, manifest)
+    _save_model(folder, networks, manifest)
     return folder
+
+
+def _save_model(folder: Path, networks: Sequence[Network], manifest: Manifest) -> None:
+    """A finished run keeps its tuned CRF and its accuracy. Another model, which may be in service, is moved aside."""
+    with TemporaryDirectory(prefix=".model-", dir=folder.parent) as drafts:
+        (draft := Path(drafts, folder.name)).mkdir()
+        for network in networks:
+            write_weights(draft, network)
+        ours, earlier = ({each.name: each.read_bytes() for each in at.glob("*.safetensors")} for at in (draft, folder))
+        if ours == earlier and (folder / MANIFEST).exists():
+            return
+        write_manifest(draft, manifest)
+        if folder.exists():
+            names = (folder.with_name(f"{folder.name}-earlier-{number}") for number in count(1))
+            folder.rename(next(name for name in names if not name.exists()))
+        durable.move(draft, folder)
 
 
 def _runs(recipe: Recipe, training: Sequence[str], cases: Sequence[Case]) -> Iterator[str]:

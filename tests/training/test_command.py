@@ -125,3 +125,14 @@ def test_wrong_usage_is_named(capsys):
     assert "need a data set" in train(capsys, "--structures", "Heart", status=2)
     assert "no MR channel" in train(capsys, "--data", "set", "--mr", "export", status=2)
     assert "has any of Ventricle_L" in train(capsys, "--data", "set", recipe="cardiac-paper", status=2)
+
+
+def test_training_again_keeps_the_earlier_model_and_the_users_files(capsys):
+    train(capsys, "--data", "set")
+    weights = Path("run/model/only.safetensors").read_bytes()
+    Path("run/curves.png").write_bytes(b"annotated")
+    Path("run/only.checkpoint").unlink()
+    run(capsys, "train", "toy.toml", "-o", "run", "--steps", 3)
+    assert Path("run/model-earlier-1/only.safetensors").read_bytes() == weights
+    assert Path("run/model/only.safetensors").read_bytes() != weights
+    assert Path("run/curves.png").read_bytes() == b"annotated"
