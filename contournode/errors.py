@@ -34,6 +34,12 @@ class MissingSlicesError(UnsafeScanError):
     """The scan has a gap. This is the one refusal that an operator can override."""
 
 
+class CheckFailedError(ContournodeError):
+    """A check that was asked for ran, and has a result that is failed or unknown."""
+
+    exit_status = 3
+
+
 class SourceLostError(ContournodeError):
     """A PACS cannot be used at all, so a cohort stops where it is."""
 

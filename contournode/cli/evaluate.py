@@ -10,7 +10,7 @@ from contournode import own_files
 from contournode.cli.compare import ToleranceOption
 from contournode.cli.options import ConfigOption, comma_list
 from contournode.cli.printing import plain, print_table
-from contournode.errors import ConfigError, ContournodeError, needing_extra
+from contournode.errors import CheckFailedError, ConfigError, needing_extra
 
 _COLUMNS = (("Dice", "dice", ".3f"), ("HD95 mm", "hd95_mm", ".1f"), ("MDA mm", "mda_mm", ".2f"))
 _DOSE_METRICS = "Mean[Gy],D0.03cc[Gy],V15Gy[%],V20Gy[%]"
@@ -31,7 +31,7 @@ def evaluate(
     tolerance_mm: ToleranceOption = 2.0,
     tolerances: Annotated[
         str,
-        typer.Option(metavar="FILE", help="Limits by structure, or default. The exit status then follows the verdict."),
+        typer.Option(metavar="FILE", help="Limits by structure, or default. Then any but a pass exits with 3."),
     ] = "",
     metrics: Annotated[str, typer.Option(metavar="LIST", help="For the patients who have a dose.")] = _DOSE_METRICS,
     record: Annotated[
@@ -84,4 +84,4 @@ def evaluate(
     if tolerances and evaluation.verdict is not Verdict.PASS:
         names = dict.fromkeys(each.structure for each in evaluation.judgements if each.verdict is evaluation.verdict)
         remedy = "see the report" if evaluation.verdict is Verdict.FAIL else f"test {limits.least_patients} or more"
-        raise ContournodeError(f"The verdict is {evaluation.verdict}, for {', '.join(names)}; {remedy}.")
+        raise CheckFailedError(f"The verdict is {evaluation.verdict}, for {', '.join(names)}; {remedy}.")

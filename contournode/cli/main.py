@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from contournode import __version__
-from contournode.cli import accounts, jobs, models
+from contournode.cli import accounts, jobs, models, qa
 from contournode.cli.accounts import audit
 from contournode.cli.check import check
 from contournode.cli.cohort import cohort
@@ -47,6 +47,7 @@ app.command()(phantom)
 app.command()(corrections)
 app.command()(trend)
 app.command()(compare)
+app.add_typer(qa.app, name="qa")
 app.command()(dataset)
 app.command()(train)
 app.command()(tune_crf)

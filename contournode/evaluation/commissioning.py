@@ -10,9 +10,9 @@ from contournode.datasets.index import Cohort, CohortPatient
 from contournode.dose.metrics import parse_metrics
 from contournode.errors import ConfigError, ContournodeError
 from contournode.evaluation.candidates import Candidate
-from contournode.evaluation.scoring import Score, Scores, Scoring, labels_for, meaning, score_patients
+from contournode.evaluation.scoring import Score, Scores, Scoring, labels_for, score_patients
 from contournode.evaluation.statistics import Summary, grouped, summarise
-from contournode.evaluation.verdicts import Judgement, Tolerances, Verdict, judge, worst
+from contournode.evaluation.verdicts import Judgement, Tolerances, Verdict, judge, meaning, worst
 from contournode.model.folder import update_manifest
 from contournode.model.manifest import Accuracy
 
@@ -34,7 +34,7 @@ class Evaluation:
 
     @property
     def verdict(self) -> Verdict:
-        return worst(self.judgements)
+        return worst(each.verdict for each in self.judgements)
 
 
 def evaluate_models(

@@ -2,14 +2,30 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from contournode.anatomy.structures import standard_name
 from contournode.evaluation.metrics import DEFAULT_TOLERANCE_MM, Agreement, measure
+from contournode.evaluation.verdicts import Tolerances, Verdict
 from contournode.formats.dicom.rtstruct_reader import read_rois
 from contournode.formats.dicom.scan import Scan
 from contournode.geometry.contours import Roi, rasterise
+
+
+@dataclass(frozen=True)
+class StructureVerdict:
+    structure: str
+    verdict: Verdict
+    agreement: Agreement | None = None  # None if only one of the sets has it
+    limits: dict[str, float] = field(default_factory=dict)
+    missed: tuple[str, ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        figures = asdict(self.agreement) if self.agreement else dict.fromkeys(Agreement.__dataclass_fields__)
+        judged = {"verdict": self.verdict, "limits": self.limits, "missed": self.missed}
+        return {"structure": self.structure, **figures, **judged}
 
 
 @dataclass(frozen=True)
@@ -18,6 +34,16 @@ class Comparison:
     only_in_reference: tuple[str, ...]
     only_in_test: tuple[str, ...]
     remarks: tuple[str, ...]  # on outlines that were not taken as they stand
+    drawn_only_in_test: tuple[str, ...]
+
+    def verdicts(self, tolerances: Tolerances) -> list[StructureVerdict]:
+        """For each structure that the reference draws. One that the test lacks fails."""
+        judged = []
+        for name, agreement in self.agreements.items():
+            missed = tuple(tolerances.missed_by(name, agreement))
+            verdict = Verdict.FAIL if missed else Verdict.PASS
+            judged.append(StructureVerdict(name, verdict, agreement, tolerances.limits(name), missed))
+        return judged + [StructureVerdict(name, Verdict.FAIL) for name in self.only_in_reference]
 
 
 def compare_structure_sets(
@@ -41,6 +67,7 @@ def compare_structure_sets(
         tuple(roi.structure.name for key, (_, roi) in wanted.items() if key not in drawn),
         tuple(roi.structure.name for key, (_, roi) in drawn.items() if key not in wanted),
         tuple(f"In the {side}: {remark}" for side, own in rois.items() for roi in own for remark in roi.remarks),
+        tuple(roi.structure.name for key, (_, roi) in drawn.items() if key not in wanted and roi.contours),
     )
 
 

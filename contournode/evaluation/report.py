@@ -18,7 +18,7 @@ from contournode.evaluation.pictures import MODEL, REFERENCE
 from contournode.evaluation.scoring import END_INSET_MM, Score
 from contournode.evaluation.statistics import SignedRankTest, compare_doses, compare_models, compare_volumes, summarise
 from contournode.evaluation.traits import ENHANCED_HU
-from contournode.evaluation.verdicts import judge
+from contournode.evaluation.verdicts import judge, limits_in_words
 from contournode.spreadsheets import csv_bytes
 
 PAGE, TABLE, DOCUMENT = "report.html", "scores.csv", "results.json"
@@ -30,6 +30,7 @@ def write_report(folder: Path, evaluation: Evaluation) -> None:
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     pages.filters["number"] = lambda value, spec: "\N{EN DASH}" if value is None else format(value, spec)
+    pages.filters["limits_in_words"] = limits_in_words
     pages.filters["base64"] = lambda data: b64encode(data).decode()
     page = pages.get_template(PAGE).render(
         evaluation=evaluation,

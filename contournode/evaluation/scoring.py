@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from contournode.anatomy.structures import standard_name, structure_named
+from contournode.anatomy.structures import structure_named
 from contournode.datasets.identity import identify
 from contournode.datasets.index import CohortPatient
 from contournode.datasets.patient_files import PatientData
@@ -19,6 +19,7 @@ from contournode.evaluation.doses import DosePair, PatientDose
 from contournode.evaluation.metrics import Agreement, Mask, measure, within_reference_ends
 from contournode.evaluation.pictures import case_picture, outlined
 from contournode.evaluation.traits import traits_of
+from contournode.evaluation.verdicts import meaning
 from contournode.formats.dicom.contour_data import Holes
 from contournode.formats.dicom.rtstruct_reader import read_rois
 from contournode.formats.writing import Format, WriteOptions, write_result
@@ -69,11 +70,6 @@ class _Result:
         if reason := self.left_out.get(meaning(name)):
             return f"{name} was left out: {reason}."
         return self.refusal or f"{name} was not drawn where the reference is."
-
-
-def meaning(name: str) -> str:
-    """A model or a data set may have its own name for one of the catalogue's structures."""
-    return standard_name(name) or name
 
 
 def labels_for(candidate: Candidate, names: Sequence[str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from contournode.anatomy.structures import Structure
 from contournode.evaluation.comparison import compare_structure_sets
 from contournode.formats.dicom.rtstruct_writer import write_rtstruct
 from contournode.geometry.contours import Contour, Roi
+from tests.cli.running import run
 from tests.ct_files import make_scan
 from tests.formats.shapes import square
 
@@ -58,6 +59,7 @@ def test_of_two_rois_that_mean_the_same_the_standard_name_is_scored(scan, pair):
     assert comparison.only_in_reference == ("Cord",)
 
 
+@pytest.mark.slow
 def test_the_command_prints_json_or_a_table(pair):
     paths = pair({"Heart": WHOLE, "Cord": WHOLE, "GTV": WHOLE}, {"Heart": SHIFTED, "SpinalCord": None})
     done = run_compare(paths, "--json")
@@ -68,6 +70,32 @@ def test_the_command_prints_json_or_a_table(pair):
     assert run_compare(paths).stdout.splitlines()[2].split()[:4] == ["SpinalCord", "0.000", "0.000", "-"]
 
 
+@pytest.mark.parametrize(
+    ("options", "verdicts"),
+    [
+        (["--min-dice", 0.79], ["pass", "pass"]),
+        (["--min-dice", 0.81], ["fail", "pass"]),
+        (["--min-dice", 0.79, "--max-hd", 1.9], ["fail", "pass"]),
+        (["--tolerances", "limits.toml"], ["pass", "pass"]),
+        (["--tolerances", "limits.toml", "--min-dice", 1], ["pass", "pass"]),
+        (["--tolerances", "default"], ["fail", "pass"]),
+    ],
+)
+def test_limits_give_each_structure_a_verdict_and_the_exit_status(pair, capsys, monkeypatch, options, verdicts):
+    paths = pair({"Heart": WHOLE, "Cord": WHOLE}, {"Heart": SHIFTED, "SpinalCord": WHOLE, "Liver": WHOLE})
+    monkeypatch.chdir(paths[0].parent)
+    Path("limits.toml").write_text("default = { dice = 0.99 }\nstructures.heart = { hd_mm = 2.1 }")
+    said = run(capsys, "compare", *paths, "--ct", "ct", "--json", *options, status=3 * ("fail" in verdicts))
+    assert [row["verdict"] for row in json.loads(said.out)] == verdicts
+
+
+def test_with_limits_a_structure_that_the_test_lacks_or_left_empty_fails(pair, capsys):
+    paths = pair({"Heart": WHOLE, "Cord": WHOLE, "GTV": WHOLE}, {"Heart": WHOLE, "SpinalCord": None})
+    said = run(capsys, "compare", *paths, "--ct", paths[0].with_name("ct"), "--max-hd95", 5, status=3)
+    assert [line.split()[-1] for line in said.out.splitlines()[1:]] == ["pass", "fail", "fail"]
+
+
+@pytest.mark.slow
 def test_the_command_fails_when_nothing_can_be_scored(pair):
     done = run_compare(pair({"GTV": WHOLE}, {"Heart": WHOLE}))
     assert (done.returncode, done.stdout) == (1, "")

@@ -187,7 +187,7 @@ def test_the_exit_status_follows_the_verdict_and_dose_is_compared(thorax, tmp_pa
     assert "Largest difference" in (tmp_path / "report" / "report.html").read_text()
 
     limits.write_text("least_patients = 1\n[structures]\nheart = { hd_mm = 4.9 }\nLiver = { dice = 0.9 }")
-    assert evaluate(capsys, tmp_path, *options, status=1).startswith("The verdict is fail, for Heart;")
+    assert evaluate(capsys, tmp_path, *options, status=3).startswith("The verdict is fail, for Heart;")
     verdicts = json.loads((tmp_path / "report" / "results.json").read_text())["verdicts"]
     assert [row["verdict"] for row in verdicts] == ["pass", "fail", "pass", "too few patients"]
 

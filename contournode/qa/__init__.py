@@ -1,0 +1,1 @@
+"""Routine QA: contouring reference scans again, and comparing the results with a baseline."""
