@@ -64,6 +64,8 @@ def perform(job: Job, action: Action, config: Config, words: ActionWords = COMMA
         remedies = {str(each): text.format(id=job.id) for each, text in words.items()}
         raise ActionRefusedError(why_not.format(id=job.id, state=job.state, other=job.superseded_by, **remedies))
     match action:
+        case Action.RETRY | Action.RETRY_WITH_GAPS if _needs_judging(job, config):
+            lifecycle.apply(job, Event.REOPENED, Cause.RETRIED)
         case Action.RETRY:
             lifecycle.apply(job, Event.RETRIED, Cause.RETRIED)
         case Action.RETRY_WITH_GAPS:
@@ -124,6 +126,13 @@ def _why_not_retry(job: Job, action: Action, config: Config) -> str | None:
 
 def _may_have_gaps(job: Job, config: Config) -> bool:
     return bool(job.has_gaps or job.interruption or SeriesFolder(DataFolder(config.data_dir), job).what_is_missing())
+
+
+def _needs_judging(job: Job, config: Config) -> bool:
+    """It may have been cancelled before it was compared with another patient's job of the same series."""
+    session, others = object_session(job), select(Job.id).where(Job.series_uid == job.series_uid, Job.id != job.id)
+    assert session
+    return job.state == JobState.CANCELLED and bool(session.scalar(others)) and not _may_have_gaps(job, config)
 
 
 def _to_resend_to(job: Job, config: Config) -> list[str]:

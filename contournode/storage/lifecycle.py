@@ -146,8 +146,9 @@ def supersede(job: Job, by_job_id: int) -> None:
         reason = Reason(Cause.SENT_UNDER_OTHER_PATIENT, **facts)
     else:
         reason = Reason(Cause.MAYBE_SENT_UNDER_OTHER_PATIENT if tried else Cause.OTHER_PATIENT, **facts)
-    if job.superseded_by != by_job_id or job.state not in (JobState.FAILED, JobState.CANCELLED):  # or it was told
-        job.superseded_by = by_job_id
+    is_known = job.superseded_by == by_job_id and job.state in (JobState.FAILED, JobState.CANCELLED)
+    job.superseded_by = by_job_id
+    if not is_known and (tried or job.state != JobState.CANCELLED):
         apply(job, Event.SUPERSEDED, reason)
 
 

@@ -26,6 +26,10 @@ called_ae_title = "ENVELOPE"
 phase = "average"
 envelopes = "SpinalCord"
 [[rules]]
+called_ae_title = "LATE"
+phase = ["average", "50%"]
+envelopes = "SpinalCord"
+[[rules]]
 called_ae_title = "WITH"
 with_clinic_set = true
 [[rules]]
@@ -278,3 +282,38 @@ def test_a_job_that_failed_for_a_faulty_set_goes_on_when_a_sound_one_comes(node)
     node.send_back(dated(physicians_set(node.folder, images, "GTVp"), 1))
     node.settle()
     assert node.state(images) == "done" and "GTVp" in names(node.job(images))
+
+
+@pytest.mark.parametrize("is_delivered", [True, False])
+def test_a_late_average_names_the_set_on_the_phase_that_it_replaces(node, is_delivered):
+    scan = four_d()
+    node.send(flat(scan[0], scan[25], scan[50]), called="LATE")
+    for _ in range(2):
+        node.pass_time(LONG)
+    node.contour()
+    if is_delivered:
+        node.deliver()
+    on_phase = node.job(scan[50])["rtstruct_uid"]
+    node.send(scan["average"], called="LATE")
+    node.pass_time(LONG)
+    node.finish(LONG)
+    written = dcmread(node.job(scan["average"])["rtstruct_file"])
+    assert written.PredecessorStructureSetSequence[0].ReferencedSOPInstanceUID == on_phase
+    node.send(scan[75], called="LATE")
+    for _ in range(3):
+        node.settle()
+    phase, average = node.job(scan[50]), node.job(scan["average"])
+    assert (phase["state"], phase["cause"]) == ("done" if is_delivered else "skipped", "replaced")
+    assert (phase["earlier_rtstruct_uids"], average["replaces_uid"]) == ([], written.SOPInstanceUID)
+
+
+def test_a_phase_that_a_person_chose_is_not_replaced(node):
+    scan = four_d((50,))
+    node.send(flat(*scan.values()), called="WAIT")
+    node.settle()
+    node.settle()
+    assert states(node, scan) == {50: "skipped", "average": "waiting_for_physician"}
+    node.retry(scan[50])
+    node.settle()
+    node.settle(3600)
+    assert (node.job(scan[50])["cause"], node.job(scan["average"])["replaces_uid"]) == ("none", None)

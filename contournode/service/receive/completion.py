@@ -161,7 +161,9 @@ class Completion:
     def _verdict(self, job_id: int, since: float) -> _Verdict:
         with self._job_log.read() as session:  # afresh: the last transfer may have readdressed it
             job = session.get_one(Job, job_id)
-            others = [each for each in jobs_of_series(session, job.series_uid) if each is not job and _counts(each)]
+            others = [
+                each for each in jobs_of_series(session, job.series_uid) if each is not job and not each.rule_skips
+            ]
             circumstances = (
                 since,
                 job.revision,
@@ -202,13 +204,6 @@ class Completion:
         kinds = Counter(each.other_kind for each in summaries).most_common()
         found = ", ".join(f"{count} {'is' if count == 1 else 'are'} {kind}" for kind, count in kinds)
         return _Verdict(Event.SKIPPED, Reason(Cause.NO_AXIAL_IMAGE, found=found))
-
-
-def _counts(other: Job) -> bool:
-    """Whether another patient's job of the series matters. One that was cancelled does if a set of it may be out."""
-    if other.state == JobState.CANCELLED:
-        return any(each.may_have_arrived for result in other.results for each in result.deliveries)
-    return not other.rule_skips
 
 
 def _successor(session: Session, job: Job, verdict: _Verdict) -> int | None:

@@ -5,7 +5,9 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Protocol
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, aliased
@@ -16,7 +18,6 @@ from contournode.config import Config, Route
 from contournode.errors import ContournodeError, MissingSlicesError, NotOurScanError, UnsafeScanError
 from contournode.service.four_d import gets_envelopes, stand_ins
 from contournode.service.job_inputs import JobInputs
-from contournode.service.receive.intake import Intake
 from contournode.service.routing import note_route, route_of, why_skipped
 from contournode.service.work.envelopes import DrawnPhase
 from contournode.service.work.tasks import PhaseTask, ResultSummary, SeriesTask, seg_beside
@@ -45,6 +46,17 @@ _SERVED_AT = select(func.max(_SAME_PATIENT.served_at)).filter_by(patient_id=Job.
 _NEXT_JOB = select(Job).where(_IS_IN_LINE).order_by(func.max(Job.changed_at, _SERVED_AT), Job.changed_at).limit(1)
 
 
+class SpoolWriter(Protocol):
+    """What the dispatcher needs of the part that receives."""
+
+    @property
+    def lock(self) -> AbstractContextManager[object]:
+        """While it is held, no file enters or leaves the spool."""
+
+    def record_refusals(self) -> None:
+        """Put into the job log any refused image that a full disk kept out of it."""
+
+
 @dataclass(frozen=True)
 class Claim:
     job_id: int
@@ -59,7 +71,7 @@ class Dispatcher:
         config: Config,
         data: DataFolder,
         job_log: JobLog,
-        intake: Intake,
+        intake: SpoolWriter,
         models: Models,
         *,
         stopping: threading.Event,
