@@ -133,7 +133,7 @@ class Contourer:
         from contournode.formats.dicom.clinic_set import read_clinic_set
         from contournode.formats.dicom.files import optional
         from contournode.formats.dicom.scan import Scan
-        from contournode.formats.titles import titles_for
+        from contournode.formats.scan_titles import titles_for
         from contournode.formats.writing import WriteOptions
 
         chosen = self._config.template_named(template) if isinstance(template, str) else template

@@ -10,10 +10,10 @@ from contournode.anatomy.catalogue import Extent, entry_for
 from contournode.geometry.contours import Contour
 from contournode.geometry.grids import SliceStack, box_around
 from contournode.geometry.volume import Volume
-from contournode.pipeline.flags.uncertainty import Uncertainty
 from contournode.pipeline.region import Region
 from contournode.pipeline.shapes.coronaries import Tube
 from contournode.pipeline.tracing import cut_off_at, trace_field, trace_resampled, without_overlaps
+from contournode.pipeline.uncertainty import Uncertainty
 from contournode.results import Note, NoteKind
 
 Shape = Region | Tube

@@ -17,10 +17,10 @@ from contournode.model.manifest import Manifest, SearchRegion
 from contournode.model.registry import RegisteredModel
 from contournode.model.tiles import tiles_of
 from contournode.pipeline.findings import Findings, cut_note
-from contournode.pipeline.flags.uncertainty import Uncertainty, uncertainties_of
 from contournode.pipeline.locate import Thorax
 from contournode.pipeline.region import Region
 from contournode.pipeline.shapes.predicted import Prediction, shapes_from
+from contournode.pipeline.uncertainty import Uncertainty, uncertainties_of
 
 # The great vessels rise to about 110 mm above the heart's centre, and the veins reach into both hila.
 _BESIDE_THE_HEART_MM = (18, 14, 20)

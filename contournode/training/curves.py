@@ -7,12 +7,12 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from scipy import ndimage
 
-from contournode.training.history import Progress
+from contournode.training.history import TrainingProgress
 
 _SMOOTHING_SHARE = 0.04
 
 
-def write_curves(path: Path, history: Sequence[Progress]) -> None:
+def write_curves(path: Path, history: Sequence[TrainingProgress]) -> None:
     """A row for each stage: its training loss, and each structure's validation Dice."""
     stages = list(dict.fromkeys(progress.stage for progress in history))
     figure = Figure(figsize=(11, 3.6 * len(stages)), layout="constrained")

@@ -11,7 +11,7 @@ HISTORY = "history.jsonl"
 
 
 @dataclass(frozen=True)
-class Progress:
+class TrainingProgress:
     stage: str
     step: int
     steps: int
@@ -21,14 +21,16 @@ class Progress:
     cpu_seconds: float | None = None  # of all threads, with any validation
 
 
-def read_history(work: Path) -> list[Progress]:
+def read_history(work: Path) -> list[TrainingProgress]:
     if not (work / HISTORY).exists():
         return []
     # What follows the last newline was cut short by a kill.
-    return [Progress(**json.loads(line)) for line in (work / HISTORY).read_text(encoding="utf-8").split("\n")[:-1]]
+    return [
+        TrainingProgress(**json.loads(line)) for line in (work / HISTORY).read_text(encoding="utf-8").split("\n")[:-1]
+    ]
 
 
-def append_history(work: Path, progress: Progress) -> None:
+def append_history(work: Path, progress: TrainingProgress) -> None:
     with (work / HISTORY).open("a", encoding="utf-8") as file:
         file.write(_lines([progress]))
 
@@ -39,5 +41,5 @@ def rewind_history(work: Path, stage: str, step: int) -> None:
     durable.write(work / HISTORY, _lines(kept).encode())
 
 
-def _lines(history: Iterable[Progress]) -> str:
+def _lines(history: Iterable[TrainingProgress]) -> str:
     return "".join(json.dumps(asdict(progress)) + "\n" for progress in history)

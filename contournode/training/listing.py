@@ -9,7 +9,7 @@ from contournode.datasets.patient_files import DrawnAs
 from contournode.errors import ConfigError, ContournodeError
 from contournode.formats.dicom.series import files_in
 from contournode.formats.nifti import is_nifti
-from contournode.training.recipe import Recipe, Source
+from contournode.training.recipe import Recipe, RecipeSource
 from contournode.training.selection import TrainingSplit, select
 from contournode.training.transfer import require_unseen
 
@@ -18,7 +18,7 @@ from contournode.training.transfer import require_unseen
 class Listed:
     name: str  # for messages
     listed_as: str  # in the cache and the manifest
-    source: Source
+    source: RecipeSource
     ct: Sequence[Path]
     contours: Path | None
     drawn_as: dict[str, DrawnAs] | None = None  # without it, the ROIs' names or the labels' order say

@@ -21,7 +21,7 @@ from contournode.model.network import Network, as_prior
 from contournode.model.vgg import Vgg16UNet
 from contournode.training.case import Case
 from contournode.training.checkpoint import restore_checkpoint, save_checkpoint
-from contournode.training.history import Progress, append_history, read_history, rewind_history
+from contournode.training.history import TrainingProgress, append_history, read_history, rewind_history
 from contournode.training.loss import segmentation_loss
 from contournode.training.optimiser import Optimiser
 from contournode.training.patches import CachedPatient, PatchSampler
@@ -35,7 +35,7 @@ _SECONDS_PER_CHECKPOINT = 60
 
 
 def train(
-    recipe: Recipe, cases: Sequence[Case], work: Path, device: torch.device, report: Callable[[Progress], None]
+    recipe: Recipe, cases: Sequence[Case], work: Path, device: torch.device, report: Callable[[TrainingProgress], None]
 ) -> Path:
     """Return the model folder, which is inside `work` beside the checkpoints and the history."""
     cases = [case for case in cases if case.patient not in recipe.test]
@@ -128,7 +128,7 @@ class _StageTraining:
         training = [patient for patient in patients if patient.case.patient not in recipe.validation]
         self._sampler = PatchSampler(training, recipe.labels, stage)
 
-    def run(self, work: Path, run: str, report: Callable[[Progress], None]) -> None:
+    def run(self, work: Path, run: str, report: Callable[[TrainingProgress], None]) -> None:
         stage, network = self._stage, self._network
         checkpoint = work / f"{stage.name}.checkpoint"
         optimiser, schedule = Optimiser(network, stage.optimiser), self._schedule()
@@ -167,7 +167,7 @@ class _StageTraining:
         elif isinstance(network.unet, Vgg16UNet):
             load_encoder(stage.encoder_weights, network.unet)
 
-    def _step(self, step: int, optimiser: Optimiser, schedule: Schedule) -> Progress:
+    def _step(self, step: int, optimiser: Optimiser, schedule: Schedule) -> TrainingProgress:
         stage = self._stage
         started, cpu_started = time.monotonic(), time.process_time()
         # Every patch has one shape, so the search for the quickest kernels soon pays.
@@ -180,7 +180,9 @@ class _StageTraining:
                 self._network, self._validation, self._previous_logits, self._recipe.labels, stage.loss
             )
         schedule.record(loss, validation_loss)
-        return Progress(stage.name, step, schedule.steps, loss, seconds, dice, time.process_time() - cpu_started)
+        return TrainingProgress(
+            stage.name, step, schedule.steps, loss, seconds, dice, time.process_time() - cpu_started
+        )
 
     def _learn(self, step: int, optimiser: Optimiser, learning_rate: float) -> float:
         # Seeding each step makes a resumed run see what an unbroken one would.

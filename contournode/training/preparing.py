@@ -17,7 +17,7 @@ from contournode.geometry.grids import Grid, SliceStack, Triple, box_around, pad
 from contournode.geometry.volume import planning_volume
 from contournode.training.case import Case
 from contournode.training.listing import Listed
-from contournode.training.recipe import Recipe, Source
+from contournode.training.recipe import Recipe, RecipeSource
 
 _TISSUE_HU = -300
 _FINEST_LABELS_MM = (1, 0.9, 0.9)
@@ -53,7 +53,7 @@ def _drawn_as(files: PatientFiles, contours: Path, labels: Sequence[str]) -> dic
     return roi_names
 
 
-def _case(patient: str, data: PatientData, source: Source, recipe: Recipe) -> Case:
+def _case(patient: str, data: PatientData, source: RecipeSource, recipe: Recipe) -> Case:
     hu, grid = _image(data, recipe.cache_spacing_mm)
     labels, label_grid = _label_map(data, recipe.labels)
     if not labels.any():
@@ -112,7 +112,7 @@ def _thicken(numbers: NDArray[np.uint8], grid: Grid, recipe: Recipe) -> None:
             numbers[box][(distance_mm <= margin_mm) & ~thin[box]] = number
 
 
-def _drawn(numbers: NDArray[np.uint8], labels: Sequence[str], source: Source) -> NDArray[np.bool_]:
+def _drawn(numbers: NDArray[np.uint8], labels: Sequence[str], source: RecipeSource) -> NDArray[np.bool_]:
     on_slice = [(numbers == number).any(axis=(1, 2)) for number in range(1, len(labels) + 1)]
     return np.stack(
         [

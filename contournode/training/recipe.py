@@ -18,7 +18,7 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Change = Annotated[float, Field(ge=0, lt=1)]
 
 
-class Source(FrozenModel):
+class RecipeSource(FrozenModel):
     """Patients stored alike, each in a folder named for them."""
 
     name: str = Field(pattern=r"^[a-z0-9_-]+$")
@@ -131,7 +131,7 @@ class Recipe(FrozenModel):
     thicken_mm: dict[str, PositiveFloat] = Field(default_factory=dict)  # for labels too thin to learn as drawn
     validation: tuple[str, ...] = ()
     test: tuple[str, ...] = ()  # never read
-    sources: tuple[Source, ...] = ()  # a data set takes the place of these, and of the two lists above
+    sources: tuple[RecipeSource, ...] = ()  # a data set takes the place of these, and of the two lists above
     stages: tuple[StageRecipe, ...] = Field(min_length=1)
     crf: CrfParameters | None = None
     card: Card = Card()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from contournode.anatomy.structures import BODY, CORONARIES, STRUCTURES, can_fit_coronaries
 from contournode.errors import ConfigError
 from contournode.model.stage import FrozenModel
-from contournode.training.recipe import DATA_SET, Recipe, Source
+from contournode.training.recipe import DATA_SET, Recipe, RecipeSource
 
 if TYPE_CHECKING:
     from contournode.datasets.index import Cohort
@@ -24,7 +24,7 @@ class TrainingSplit(FrozenModel):
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         keys = recipe.model_dump()
-        source = Source(name=DATA_SET, patients="*", open_ended=self.open_ended, mr=self.mr)
+        source = RecipeSource(name=DATA_SET, patients="*", open_ended=self.open_ended, mr=self.mr)
         keys |= {"labels": self.labels, "validation": self.validation, "test": self.test, "sources": [source]}
         keys["thicken_mm"] = self._kept(recipe.thicken_mm)
         if not can_fit_coronaries(self.labels):

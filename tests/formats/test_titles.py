@@ -2,7 +2,7 @@ import pytest
 
 from contournode.config import Config
 from contournode.formats.dicom.series import read_scan
-from contournode.formats.titles import titles_for
+from contournode.formats.scan_titles import titles_for
 from contournode.results import Note, NoteKind, StructureSet
 from tests.ct_files import make_images, make_stack, save_images
 

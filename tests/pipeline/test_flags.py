@@ -11,9 +11,9 @@ from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
 from contournode.pipeline.flags.scan import flag_scan
 from contournode.pipeline.flags.structure import flag_structures
-from contournode.pipeline.flags.uncertainty import Uncertainty, uncertainties_from
 from contournode.pipeline.flags.wording import flag_slices
 from contournode.pipeline.region import SURE, Region
+from contournode.pipeline.uncertainty import Uncertainty, uncertainties_from
 from contournode.results import FlagKind
 from tests.ct_files import make_stack, voxel_centres_mm
 from tests.formats.shapes import circle
