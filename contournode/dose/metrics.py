@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from contournode.dose.dvh import Dvh
 from contournode.errors import ConfigError
 from contournode.text_files import brief
+
+if TYPE_CHECKING:
+    from contournode.dose.dvh import Dvh
 
 USUAL_METRICS = "Mean[Gy],Max[Gy],D0.03cc[Gy],V5Gy[%],V15Gy[%],V20Gy[%],V30Gy[%]"
 TARGET_METRICS = "D95%[Gy],V100%[%],CI,R50%,D2cm[%],HI"
@@ -79,7 +82,7 @@ class Metric:
     def unit_gy(self, prescription_gy: float | None) -> float:
         return {"cgy": 0.01, "%": (prescription_gy or 0) / 100}.get(self.dose_unit, 1)
 
-    def of(self, dvh: Dvh, prescription_gy: float | None = None) -> float | None:
+    def of(self, dvh: "Dvh", prescription_gy: float | None = None) -> float | None:
         """For all but CI, R50% and D2cm, which take more than a DVH. None when there is too little volume or dose."""
         volume_ml, unit_gy = dvh.volume_ml, self.unit_gy(prescription_gy)
         unit_ml = volume_ml / 100 if self.volume_unit == "%" else 1

@@ -2,20 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from math import floor, log10
+from math import floor
 from typing import Any
 
 import numpy as np
 
 from contournode import __version__
 from contournode.anatomy.targets import target_kind
+from contournode.dose.chart import Json, round_step
 from contournode.dose.risk import RiskEstimate
 from contournode.dose.table import DoseTable, StructureDose
 from contournode.dose.verdicts import ConstraintCheck, DoseVerdict
 from contournode.geometry.grids import Floats
 from contournode.spreadsheets import plain
-
-Json = dict[str, Any]
 
 SECOND_HAND = (
     "The limits of a shipped protocol are second-hand. The clinic must compare them with the original before use."
@@ -181,12 +180,6 @@ def _facts(table: DoseTable) -> list[list[str]]:
         ["Contours", "; ".join(filter(None, (whose, facts.structure_set)))],
         ["Versions", ", ".join([f"contournode {__version__}", *models])],
     ]
-
-
-def round_step(span: float, steps: int) -> float:
-    """The least of 1, 2 and 5 times a power of ten that covers the span in so many steps."""
-    power = 10.0 ** floor(log10(max(span, 1e-6) / steps))
-    return next(power * factor for factor in (1, 2, 5, 10) if power * factor * steps >= span)
 
 
 def dvh_percents(table: DoseTable, steps: int) -> tuple[Floats, dict[str, Floats]]:

@@ -65,10 +65,10 @@
       const side = add(whole, "div", { class: "side" });
       const tools = add(side, "div", { class: "tools" });
       for (const [words, isShown] of [["All", true], ["None", false]]) {
-        add(tools, "button", { type: "button" }, words).onclick = () => this.choose(curves.lines, isShown);
+        add(tools, "button", { type: "button", part: "control" }, words).onclick = () => this.choose(curves.lines, isShown);
       }
       const at = add(tools, "label", {}, "Read at ");
-      this.dose = add(at, "input", { type: "number", min: 0, step: "any" });
+      this.dose = add(at, "input", { type: "number", min: 0, step: "any", part: "control" });
       at.append(" Gy");
       this.dose.oninput = () => this.read(this.dose.value === "" ? null : Math.max(0, this.dose.valueAsNumber), null);
       this.list = add(side, "div", { class: "list" });
