@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from contournode.config.models import ModelChoice
-from contournode.config.values import AeTitle, Duration, Name, OneOrMore, Section, nearest
+from contournode.config.values import AeTitle, Duration, Name, OneOrMore, ProtocolName, Section, nearest
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _COMPARISON = re.compile(rf"([<>]=?|=)\s*({_NUMBER})")
@@ -132,6 +132,8 @@ class RuleConfig(ModelChoice, Handling):
 
     template: Name | None = None
     """A shipped template, or one of the config's. Without it, all the default structures."""
+    protocol: ProtocolName | None = None
+    """A shipped protocol, or a CSV file, against which the job's plan is checked. Without it, that of `[dose]`."""
     destinations: Annotated[tuple[Name, ...], Field(min_length=1), OneOrMore] | None = None
     """Their names. Without it, all."""
     skip: bool = False
@@ -139,7 +141,7 @@ class RuleConfig(ModelChoice, Handling):
 
     @model_validator(mode="after")
     def _skips_or_chooses(self) -> Self:
-        for key in ("template", *ModelChoice.model_fields, *Handling.model_fields, "destinations"):
+        for key in ("template", "protocol", *ModelChoice.model_fields, *Handling.model_fields, "destinations"):
             if self.skip and getattr(self, key):
                 raise ValueError(f"a rule that skips has no use for {key}, so remove one of the two keys")
         return self

@@ -17,6 +17,7 @@ from contournode.config.values import (
     LocalPath,
     Name,
     Port,
+    ProtocolName,
     Section,
     Timeout,
     is_loopback,
@@ -281,6 +282,8 @@ class DoseConfig(Section):
 
     metrics: tuple[str, ...] = ()
     """The metrics of later tables, as for `contournode dose`. Without it, that command's defaults."""
+    protocol: ProtocolName | None = None
+    """A shipped protocol, or a CSV file, against which each plan is checked. A rule may choose another."""
 
 
 class WebhookConfig(Section):

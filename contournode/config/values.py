@@ -9,6 +9,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
+from contournode.config.protocols import SHIPPED_PROTOCOLS
+
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = info.context or Path.cwd()
@@ -16,6 +18,10 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
         return folder / path.expanduser()
     except RuntimeError:
         raise ValueError("it starts with a home folder that does not exist, so give the whole path") from None
+
+
+def _shipped_or_beside_the_file(protocol: str, info: ValidationInfo) -> str:
+    return protocol if protocol in SHIPPED_PROTOCOLS else str(_beside_the_file(Path(protocol), info))
 
 
 def _ae_title(title: str) -> str:
@@ -47,6 +53,7 @@ def _not_boolean(value: object) -> object:
 
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 LocalPath = Annotated[Path, AfterValidator(_beside_the_file)]
+ProtocolName = Annotated[str, Field(min_length=1), AfterValidator(_shipped_or_beside_the_file)]
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
 Host = Annotated[str, AfterValidator(_host)]
 HostOrNetwork = Annotated[str, AfterValidator(_host_or_network)]

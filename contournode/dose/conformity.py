@@ -2,7 +2,6 @@
 
 import numpy as np
 import shapely
-from scipy.spatial import KDTree
 
 from contournode.dose.dvh import voxels_above
 from contournode.dose.grids import Dose
@@ -41,6 +40,8 @@ def isodose_ml(dose: Dose, gy: float, body: Outlines | None) -> float | None:
 
 def max_gy_beyond(dose: Dose, target: Outlines, distance_mm: float, body: Outlines | None) -> float | None:
     """The greatest dose in the patient this far from the target or further. None when the grid ends nearer."""
+    from scipy.spatial import KDTree  # slow to import, and few tables need it
+
     surface_mm = _surface_mm(target)
     surface = KDTree(surface_mm, balanced_tree=False, compact_nodes=False, leafsize=64)
 

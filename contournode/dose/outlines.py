@@ -44,6 +44,7 @@ class Outlines:
     caveats: tuple[Caveat, ...] = ()
     is_automatic: bool = False  # whether contournode drew it
     model_version: str = ""  # with which it did
+    stored_in: tuple[str, str] | None = None  # its set's label and approval status
     known_as: str | None = None  # its standard name, where its own does not tell
     cut_faces_mm: tuple[Floats, ...] = ()  # the (n, 3) outlines at which the scan's ends cut it
 
@@ -212,4 +213,5 @@ def _as_stored(roi: StoredRoi, path: Path, known_as: str | None) -> Outlines:
     slabs = from_planes(heights_mm)[0] if rings else Slabs(heights_mm, heights_mm, heights_mm)
     own = Outlines(roi.structure, axes, slabs, rings, roi.frame_of_reference_uid, caveats, known_as=known_as)
     is_automatic = roi.model_version is not None or own.name != own.plain_name
-    return replace(own, is_automatic=is_automatic, model_version=roi.model_version or "")
+    stored_in = roi.set_label, roi.set_approval
+    return replace(own, is_automatic=is_automatic, model_version=roi.model_version or "", stored_in=stored_in)

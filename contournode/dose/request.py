@@ -20,8 +20,6 @@ from contournode.dose.verdicts import check
 from contournode.errors import ConfigError, ContournodeError
 from contournode.folders import AnyPath
 from contournode.formats.dicom.files import printable
-from contournode.record.headers import read_object
-from contournode.record.objects import StructureSetHeader
 from contournode.results import StructureSet
 from contournode.text_files import brief
 
@@ -86,7 +84,6 @@ class DoseRequest:
         dose: Dose,
         *,
         kept: MutableMapping[str, DoseSample] | None = None,
-        structure_set: str = "",
     ) -> DoseTable:
         """Measure one dose on one set of structures.
 
@@ -94,7 +91,6 @@ class DoseRequest:
             structures: An RTSTRUCT file, the result of `contournode.contour`, or outlines from `read_structures`.
             dose: From `read_dose`.
             kept: Samples of these same structures in this same dose. Those that it lacks are added to it.
-            structure_set: Words for a report on which set this is. A file's own label and approval are read.
 
         Raises:
             ContournodeError: The file cannot be read, the dose is in another frame of reference, or it has no EQD2.
@@ -144,7 +140,7 @@ class DoseRequest:
             checks,
             _rows(ptvs, target_metrics, dosimeter, None),
             tuple(estimate(model, finder, dosimeter, self.risk_factors) for model in RISK_MODELS if self.risk),
-            replace(facts, structure_set=structure_set or _described(structures)),
+            facts,
         )
 
 
@@ -152,13 +148,6 @@ def _outlines(structures: Structures) -> list[Outlines]:
     if isinstance(structures, StructureSet):
         return outlines_of_result(structures)
     return read_structures(Path(structures)) if isinstance(structures, str | PathLike) else list(structures)
-
-
-def _described(structures: Structures) -> str:
-    header = read_object(Path(structures)) if isinstance(structures, str | PathLike) else None
-    if not isinstance(header, StructureSetHeader):
-        return ""
-    return f"structure set {header.label or 'without a label'}, {header.approval.lower() or 'approval not stated'}"
 
 
 def _rows(
@@ -233,4 +222,4 @@ def dose_table(
     dose = dose if isinstance(dose, Dose) else read_dose(dose)
     request.need_prescription(dose)
     rois = [replace(own, known_as=(known_as or {}).get(own.name, own.known_as)) for own in _outlines(structures)]
-    return request.measure(rois, dose, structure_set=_described(structures))
+    return request.measure(rois, dose)

@@ -10,7 +10,6 @@ from typing import Self
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from scipy.interpolate import PchipInterpolator
 
 from contournode.dose.outlines import Outlines
 from contournode.errors import ContournodeError
@@ -142,6 +141,8 @@ def _with_ends(outlines: Outlines, corners: Floats, planes: Ints) -> Floats:
 
 
 def _layers(outlines: Outlines, areas: Floats) -> tuple[Floats, Floats]:
+    from scipy.interpolate import PchipInterpolator  # slow to import, and kept samples do not need it
+
     slabs, heights_mm, steps = outlines.slabs, outlines.slabs.heights_mm, np.linspace(-1, 1, _LAYERS + 1)
     edges_mm = heights_mm[:, None] + np.where(steps < 0, slabs.below_mm[:, None], slabs.above_mm[:, None]) * steps
     middles_mm, layers_mm = (edges_mm[:, 1:] + edges_mm[:, :-1]) / 2, np.diff(edges_mm)

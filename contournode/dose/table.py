@@ -72,7 +72,7 @@ class PlanFacts:
         fractions: Their number, as stated or as planned.
         prescription_gy: Likewise.
         model_versions: Those that drew the automatic contours.
-        structure_set: Words on which set it is, and whether it is approved.
+        structure_sets: The label and approval status of each file that the contours come from.
     """
 
     dose_uids: tuple[str, ...] = ()
@@ -85,7 +85,7 @@ class PlanFacts:
     alpha_beta_gy: float | None = None
     patient_id: str = field(default="", repr=False)
     patient_name: str = field(default="", repr=False)
-    structure_set: str = ""
+    structure_sets: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def of(cls, dose: Dose, dosimeter: Dosimeter, rois: Sequence[Outlines], *, is_prescription_stated: bool) -> Self:
@@ -100,6 +100,7 @@ class PlanFacts:
             dose.alpha_beta_gy,
             dose.patient_id,
             dose.patient_name,
+            tuple(dict.fromkeys(own.stored_in for own in rois if own.stored_in)),
         )
 
 

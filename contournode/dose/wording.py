@@ -171,13 +171,17 @@ def _facts(table: DoseTable) -> list[list[str]]:
     whose = "Automatic, by contournode" if automatic == len(table.rows) else "The clinic's own"
     if 0 < automatic < len(table.rows):
         whose += f", and {automatic} automatic ones by contournode"
+    sets = [
+        f"structure set {label or 'without a label'}, {approval.lower() or 'approval not stated'}"
+        for label, approval in facts.structure_sets
+    ]
     models = [f"models {', '.join(facts.model_versions)}"] * bool(facts.model_versions)
     return [
         ["Dose", table.dose_description],
         *[["Plans", "; ".join(plans)]] * (len(plans) > 1),
         ["Prescription", figure(facts.prescription_gy, " Gy", facts.is_prescription_stated)],
         ["Fractions", figure(facts.fractions, "", facts.are_fractions_stated)],
-        ["Contours", "; ".join(filter(None, (whose, facts.structure_set)))],
+        ["Contours", "; ".join([whose, *sets])],
         ["Versions", ", ".join([f"contournode {__version__}", *models])],
     ]
 

@@ -46,6 +46,8 @@ class StoredRoi:
     remarks: tuple[str, ...]
     model_version: str | None  # if contournode drew it
     codes: tuple[str, ...]  # as `Roi.codes`
+    set_label: str
+    set_approval: str
 
 
 def read_masks(path: Path, scan: Scan) -> dict[str, NDArray[np.bool_]]:
@@ -120,6 +122,8 @@ def read_stored_rois(path: Path, *, only: Container[str] | None = None) -> list[
                     for code in optional(rivals[0], "DerivationCodeSequence") or ()
                     if optional(code, "CodingSchemeDesignator") == OWN_SCHEME
                 ),
+                str(optional(dataset, "StructureSetLabel") or ""),
+                str(optional(dataset, "ApprovalStatus") or ""),
             )
         return list(rois.values())
 

@@ -1,10 +1,8 @@
 """A job's page, its buttons and downloads, and the pictures in its viewer."""
 
 from http import HTTPStatus
-from io import BytesIO
 
 from flask import Blueprint, g, redirect, render_template, request, send_file, url_for
-from sqlalchemy.orm import Session
 from werkzeug import Response
 from werkzeug.exceptions import BadRequest, Conflict, NotFound
 
@@ -16,11 +14,10 @@ from contournode.service.web.job_access import changing, check_edition, edition_
 from contournode.service.web.node_view import node
 from contournode.service.web.viewers import Case, PictureRequest
 from contournode.storage import actions, reports, scores
-from contournode.storage.doses import measured_dose
 from contournode.storage.reasons import BUTTONS
 from contournode.storage.spool import SeriesFolder, digest_of
 from contournode.storage.states import SCORES, Action, JobState
-from contournode.storage.tables import Job, MeasuredDose
+from contournode.storage.tables import Job
 
 routes = Blueprint("job", __name__, url_prefix="/jobs/<int:job_id>")
 
@@ -76,26 +73,6 @@ def download(job_id: int, kind: str) -> Response:
         if not name or not (file := node.data.rtstructs / name).is_file():
             raise NotFound(f"Job {job_id} has no {kind.upper()}; its page says why.")
     return send_file(file, "application/dicom", as_attachment=True, conditional=False)
-
-
-@routes.get("/dose.csv")
-def dose_table(job_id: int) -> Response:
-    with looking(job_id, "downloaded as dose table") as (session, job):
-        content = _dose(session, job).csv
-    return send_file(BytesIO(content), "text/csv", as_attachment=True, download_name=f"job-{job_id}-dose.csv")
-
-
-@routes.get("/dvh.svg")
-def dose_plot(job_id: int) -> Response:
-    with looking(job_id) as (session, job):
-        content = _dose(session, job).svg
-    return Response(content, mimetype="image/svg+xml")
-
-
-def _dose(session: Session, job: Job) -> MeasuredDose:
-    if (measured := measured_dose(session, job)) is None or measured.problem:
-        raise NotFound(f"Job {job.id} has no dose table; send its RTDOSE to the node.")
-    return measured
 
 
 @routes.post("/retry")
