@@ -77,14 +77,13 @@ def show(
 ) -> None:
     """Show a job's timeline, result, flags, deliveries, corrections and dose."""
     from contournode.storage import actions, reports
-    from contournode.storage.doses import measured_dose
 
     settings = load_config(config)
     with _opened(job_id, settings) as (session, job):
         report = reports.describe(session, job, DataFolder(settings.data_dir))
         report["actions"] = actions.possible(job, settings)
         if dose_files:
-            save_dose_files(dose_files, measured_dose(session, job))
+            save_dose_files(dose_files, session, job)
     if as_json:
         print_json(report)
     else:

@@ -94,6 +94,14 @@ class Config(Section):
         """The first rule that matches decides."""
         return self.route_of(next((rule for rule in self.rules if rule.matches(origin)), None))
 
+    @property
+    def protocols(self) -> list[str]:
+        """Each that `[dose]` or a rule names."""
+        return list(dict.fromkeys(each.protocol for each in (self.dose, *self.rules) if each.protocol))
+
+    def protocol_of(self, rule_name: str | None) -> str | None:
+        return next((rule.protocol for rule in self.rules if rule.name == rule_name), None) or self.dose.protocol
+
     def route_of(self, rule: RuleConfig | None) -> Route:
         if rule is None:
             return Route(None, False, None, self.contouring, self.destination_names)

@@ -1,5 +1,6 @@
 """A structure as polygons in parallel planes, each of which stands for a slab. No image is needed."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import is_not
@@ -55,7 +56,7 @@ class Outlines:
     @property
     def plain_name(self) -> str:
         """Without the mark of an automatic contour."""
-        return self.name.removesuffix(_AUTOMATIC)
+        return re.sub(rf"{_AUTOMATIC}\d*$", "", self.name)
 
     @property
     def standard_name(self) -> str | None:
@@ -143,6 +144,17 @@ def read_structures(
         else:
             placed.append(own)
     return placed
+
+
+def beside(clinics: Sequence[Outlines], ours: Sequence[Outlines]) -> list[Outlines]:
+    """Two sets as one. Ours are marked where the clinic has drawn the same, and copies of the clinic's are dropped."""
+    merged = {own.name: own for own in clinics if own.rings}
+    names, organs = set(merged), {own.standard_name for own in merged.values()} - {None}
+    for own in ours:
+        if own.is_automatic and own.name == own.plain_name and (own.name in names or own.standard_name in organs):
+            own = replace(own, structure=replace(own.structure, name=own.name + _AUTOMATIC))
+        merged.setdefault(own.name, own)
+    return list(merged.values())
 
 
 def is_body(outlines: Outlines) -> bool:

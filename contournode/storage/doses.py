@@ -33,6 +33,8 @@ def describe_dose(session: Session, job: Job) -> dict[str, Any] | None:
 def _entry(session: Session, result: JobResult, measured: MeasuredDose) -> dict[str, Any]:
     used = session.get(ReturnedSet, measured.correction_id) if measured.correction_id else None
     basis = f"On the corrected contours{_which(used)}." if used else "On the automatic contours."
+    if measured.figures.get("has_clinic_set"):
+        basis = f"On the clinic's own contours, and for the rest on the {'corrected' if used else 'automatic'} ones."
     if not measured.problem and result.correction is not used:
         basis += " They are not the current contours; if this does not change, send the dose and those contours again."
     return {
@@ -46,6 +48,18 @@ def _entry(session: Session, result: JobResult, measured: MeasuredDose) -> dict[
         "basis": basis,
         "problem": measured.problem or None,
         **{"dose_uids": [], "structures": [], "text": None, "histogram": None} | measured.figures,
+    }
+
+
+def chart_report(session: Session, job: Job, measured: MeasuredDose) -> dict[str, Any] | None:
+    """What `dose.chart` prints, with what the node knows beyond the table. None for a table of an earlier release."""
+    if job.result is None or "facts" not in (entry := _entry(session, job.result, measured)):
+        return None
+    facts = [[name, f"{entry['basis']} {value}" if name == "Contours" else value] for name, value in entry["facts"]]
+    cautions = dict.fromkeys(filter(None, (entry["standing"], *entry["cautions"])))
+    return entry | {
+        "facts": [*facts, ["Job", f"{job.id}, measured {entry['measured_at']}"]],
+        "cautions": list(cautions),
     }
 
 

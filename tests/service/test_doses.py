@@ -107,7 +107,7 @@ def test_a_dose_meets_its_job_whichever_comes_first(node, tmp_path):
     early, late = patient(), node.contoured(patient())
     node.send_dose(early, 10)
     assert node.dose(late) is None
-    assert "none with this Patient ID" in node.jobs_command("doses")
+    assert "none;" in node.jobs_command("doses")
     node.send_dose(late, 20)
     node.contoured(early)
     assert (node.heart_gy(early), node.heart_gy(late)) == (10, 20)
@@ -261,3 +261,14 @@ def test_neither_order_nor_repetition_nor_retention_changes_the_tables(node, see
 def test_an_unknown_metric_stops_the_node_at_its_start(node):
     with pytest.raises(ConfigError, match="V20"):
         Doses(Config(dose={"metrics": ["V20"]}), node.data, node.job_log, node.stopping)
+
+
+def test_a_protocol_is_checked_with_the_targets_of_the_clinics_own_set_whenever_that_comes(tmp_path):
+    (tmp_path / "ours.csv").write_text("structure,metric,aim,limit\nHeart-GTV,Max[Gy],,<=30")
+    with Planned(tmp_path, '[dose]\nprotocol = "ours.csv"') as node:
+        node.send_dose(images := node.contoured(patient()), 20)
+        assert node.dose(images)["checks"][0]["reason"] == "missing"
+        node.send_object(physicians_set(tmp_path, images))
+        [found] = node.dose(images)["checks"]
+        assert (found["rois"], found["value"], found["verdict"]) == ("Heart - GTV", 20, "met")
+        assert "Heart-GTV Max[Gy] 20.00 <=30 met" in " ".join(node.jobs_command("show", 1).split())

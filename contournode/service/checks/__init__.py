@@ -9,6 +9,7 @@ from contournode.service.checks.folders import check_data_folder, check_folders
 from contournode.service.checks.logins import check_logins
 from contournode.service.checks.peers import check_destinations, check_sources
 from contournode.service.checks.ports import check_ports
+from contournode.service.checks.protocols import check_protocols
 
 
 def run_checks(config: Config, config_file: Path | None) -> Iterator[Finding]:
@@ -22,6 +23,7 @@ def run_checks(config: Config, config_file: Path | None) -> Iterator[Finding]:
     yield from check_sources(config)
     yield from check_destinations(config)
     yield from check_folders(config)
+    yield from check_protocols(config)
 
     from contournode.service.checks.models import check_device, check_models  # last, because torch is slow to import
 

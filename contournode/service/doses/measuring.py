@@ -13,19 +13,21 @@ from sqlalchemy.orm import Session
 
 from contournode.child_process import ChildOnDemand, WorkAbandonedError, WorkerLostError
 from contournode.config import Config
+from contournode.dose.metrics import parse_metrics
+from contournode.dose.protocol import read_protocol
 from contournode.errors import ContournodeError
 from contournode.formats.dicom.files import read_header
 from contournode.record.headers import person_of
 from contournode.record.objects import DoseHeader, Person, PlanHeader
 from contournode.record.plan_doses import PlanDose
 from contournode.record.reasons import RecordNote, RecordReason
-from contournode.record.structure_sets import are_tied
+from contournode.record.structure_sets import are_tied, not_rejected
 from contournode.service.doses.job_record import DOSE_HEADER, PLAN_HEADER, JobDoses, dose_files_for, job_doses
 from contournode.service.doses.tabling import StoredTable, TableRequest, start
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.doses import measured_doses
 from contournode.storage.job_log import JobLog
-from contournode.storage.received_sets import header_of
+from contournode.storage.received_sets import header_of, sets_on
 from contournode.storage.stacks import stack_from_json
 from contournode.storage.states import ReturnState
 from contournode.storage.tables import DoseFile, Job, JobEvent, JobResult, MeasuredDose, ReturnedSet
@@ -39,16 +41,16 @@ class _Contours:
     digest: str
     correction_id: int | None = None
     notes: tuple[RecordNote, ...] = ()
+    clinic_set: Path | None = None
 
 
 class Doses:
     def __init__(self, config: Config, data: DataFolder, job_log: JobLog, stopping: threading.Event) -> None:
-        """Raises ConfigError for a metric that is unknown."""
+        """Raises ConfigError for a metric that is unknown, or a protocol that cannot be read."""
         self._config, self._data, self._job_log = config, data, job_log
         if config.dose.metrics:
-            from contournode.dose.metrics import parse_metrics
-
             parse_metrics(config.dose.metrics)
+        self._protocols = {name: read_protocol(name) for name in config.protocols}
         self._child = ChildOnDemand(start, abandon=stopping.is_set)
         self._due: set[int] = set()  # jobs
         self._seen: tuple[int, int] | None = None  # the latest event of a job, and the latest change of a set
@@ -117,9 +119,11 @@ class Doses:
             job = session.get_one(Job, job_id)
             if (result := job.result) is None or not dose_files_for(session, job):
                 return
-            session.refresh(result, ["stack"])
+            session.refresh(result, ["stack", "job"])
             found = job_doses(session, self._data, job, self._person(job, result))
             contours, before = self._contours(result), measured_doses(session, job)
+            if self._config.protocol_of(job.rule):
+                contours = self._with_clinic_set(contours[0], sets_on(session, job)), contours[1]
         shown = [_shown(row) for row in before]
         rows = self._rows(result, found, contours, before)
         for position, row in enumerate(rows):
@@ -153,6 +157,15 @@ class Doses:
         current = _Contours(self._data.returned / held.file_name, _content(correction), correction.id, notes)
         return current, replace(automatic, notes=(RecordNote(RecordReason.CONTOURS_DELETED),))
 
+    def _with_clinic_set(self, contours: _Contours, sets: Sequence[ReturnedSet]) -> _Contours:
+        """A protocol needs the physician's targets, and is checked on the clinic's organs where it has drawn them."""
+        standing = not_rejected([header_of(each) for each in sets])
+        first = next((each for each in sets if header_of(each) in standing), None)
+        if first is None or not first.is_clinics_own:
+            return contours
+        digest = _digest(contours.digest, _content(first))
+        return replace(contours, digest=digest, clinic_set=self._data.returned / first.file_name)
+
     def _rows(
         self, result: JobResult, found: JobDoses, contours: tuple[_Contours, _Contours], before: Sequence[MeasuredDose]
     ) -> list[MeasuredDose]:
@@ -175,7 +188,8 @@ class Doses:
         dose = replace(dose, notes=(*dose.notes, *contours.notes))
         facts = dose.description, dose.standing, dose.notes, dose.fractions, dose.prescription_gy
         phases = [(phase.fractions, phase.prescription_gy) for phase in dose.phases]
-        inputs_digest = _digest(_digest_of(dose), contours.digest, facts, phases, self._config.dose)
+        wanted = self._config.dose.metrics, self._protocols.get(self._config.protocol_of(result.job.rule) or "")
+        inputs_digest = _digest(_digest_of(dose), contours.digest, facts, phases, wanted)
         is_on_deleted = kept and contours is not current and kept.correction_id == current.correction_id
         if kept and (is_on_deleted or not has_dose):
             row = kept
@@ -185,7 +199,8 @@ class Doses:
             row = _unmeasured(dose.name, str(RecordNote(RecordReason.DELETED)))
         else:
             stack = stack_from_json(result.stack)
-            table = self._table(TableRequest(contours.path, stack, dose, self._config.dose, result.roi_names))
+            clinic_set = contours.clinic_set if contours.clinic_set and contours.clinic_set.exists() else None
+            table = self._table(TableRequest(contours.path, stack, dose, *wanted, result.roi_names, clinic_set))
             row = MeasuredDose(measured_at=time.time(), correction_id=contours.correction_id, **vars(table))
             row.dose_digest, row.inputs_digest = _digest_of(dose), inputs_digest
             if (

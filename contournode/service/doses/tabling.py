@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from contournode.config.sections import DoseConfig
+from contournode.dose.metrics import USUAL_METRICS
+from contournode.dose.protocol import DoseProtocol
 from contournode.formats.dicom.files import calling_files
 from contournode.geometry.grids import SliceStack
 from contournode.record.headers import read_object
@@ -16,8 +17,10 @@ class TableRequest:
     structures: Path
     stack: SliceStack
     dose: PlanDose
-    settings: DoseConfig
+    metrics: tuple[str, ...]
+    protocol: DoseProtocol | None
     known_as: dict[str, str]
+    clinic_set: Path | None = None  # whose ROIs come first
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,15 @@ def start() -> tuple[None, Callable[[Path | TableRequest], object]]:
 def _measure(request: TableRequest) -> StoredTable:
     from contournode.dose import DoseRequest, dvh_svg, read_structures
     from contournode.dose.grids import load
-    from contournode.dose.metrics import USUAL_METRICS
+    from contournode.dose.outlines import beside
     from contournode.dose.wording import as_report
 
-    wanted = DoseRequest(request.settings.metrics or tuple(USUAL_METRICS.split(",")), conformity=True)
-    with calling_files("The dose", {request.structures: "The structure set"}):
-        table = wanted.measure(read_structures(request.structures, request.stack, request.known_as), load(request.dose))
-    return StoredTable(figures=as_report(table), csv=table.as_csv(), svg=dvh_svg(table))
+    wanted = DoseRequest(request.metrics or tuple(USUAL_METRICS.split(",")), request.protocol, conformity=True)
+    sets = dict.fromkeys(filter(None, (request.structures, request.clinic_set)), "The structure set")
+    with calling_files("The dose", sets):
+        rois = read_structures(request.structures, request.stack, request.known_as)
+        if request.clinic_set:
+            rois = beside(read_structures(request.clinic_set, request.stack), rois)
+        table = wanted.measure(rois, load(request.dose))
+    figures = as_report(table) | {"has_clinic_set": bool(request.clinic_set)}
+    return StoredTable(figures=figures, csv=table.as_csv(), svg=dvh_svg(table))
