@@ -102,7 +102,7 @@ class Dose:
     @property
     def alpha_beta_gy(self) -> float | None:
         """None for physical dose."""
-        return self.eqd2 and self.eqd2.alpha_beta_gy
+        return self.eqd2.alpha_beta_gy if self.eqd2 else None
 
     @property
     def is_partial(self) -> bool:

@@ -97,14 +97,17 @@ def _standing(
         # A planner who sums a plan means it to be given, unless an approved plan has taken its place.
         has_rival = any(is_approved(plan) and plan.uid not in {*aside, *dose.plan_uids} for plan in plans)
         for plan in (plan for plan in dose.plans if plan.uid in aside):
-            why = aside[plan.uid].reason
             is_replan_in_sum = any(_replaces(other, plan) for other in dose.plans)
-            if not is_replan_in_sum and (why != RecordReason.DRAFT or has_rival):
+            if not is_replan_in_sum and (aside[plan.uid].reason != RecordReason.DRAFT or has_rival):
                 return RecordNote(RecordReason.OUTDATED_SUM, plan_names([plan]))
     if _is_for_evaluation(dose) and any(
         not _is_for_evaluation(other) and dose.plan_uids <= other.plan_uids for other in doses
     ):
         return RecordNote(RecordReason.RECALCULATED)
+    physical = [other for other in doses if not other.has(RecordReason.NOT_PHYSICAL) and not other.is_partial]
+    is_covered = dose.plan_uids <= {uid for other in physical for uid in other.plan_uids}
+    if dose.has(RecordReason.NOT_PHYSICAL) and physical and is_covered:
+        return RecordNote(RecordReason.INCLUDED)
     return None
 
 

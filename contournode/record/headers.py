@@ -173,7 +173,10 @@ def _plan(dataset: Dataset, common: dict[str, Any]) -> PlanHeader:
         idle = {*_numbers(setup, "BeamNumber"), *_numbers(unused if has_metersets else [], "ReferencedBeamNumber")}
         if (treating := tuple(beam for beam in _beams([group]) if beam not in idle)) or not _beams([group]):
             fractions = max(_numbers([group], "NumberOfFractionsPlanned"), default=0) or None
-            groups += [FractionGroup(each, treating, fractions) for each in _numbers([group], "FractionGroupNumber")]
+            gy = sum(_greatest([beam], "BeamDose") or 0 for beam in _items([group], "ReferencedBeamSequence"))
+            groups += [
+                FractionGroup(each, treating, fractions, gy) for each in _numbers([group], "FractionGroupNumber")
+            ]
     references = _optional_items([dataset], "DoseReferenceSequence")
     targets = [item for item in references if _term(item, "DoseReferenceType") != "ORGAN_AT_RISK"]
     others = _optional_items([dataset], "ReferencedRTPlanSequence")
@@ -237,8 +240,9 @@ def _structure_set(dataset: Dataset, common: dict[str, Any]) -> StructureSetHead
     words = [_text(dataset, "Manufacturer"), description, *_uids(rois, "ROIGenerationDescription")]
     content = repr([(name, kinds.get(number), drawn.get(number)) for number, name in named])
     approval = _term(dataset, "ApprovalStatus")
+    common["frame_of_reference_uid"] = drawn_in_frame(dataset)
     return StructureSetHeader(
-        **common | {"frame_of_reference_uid": drawn_in_frame(dataset)},
+        **common,
         dates=_dates(dataset, "StructureSet", "Review", "InstanceCreation"),
         label=_text(dataset, "StructureSetLabel"),
         approval=approval,

@@ -78,6 +78,7 @@ class FractionGroup:
     number: int
     beams: tuple[int, ...]  # those that treat, brachytherapy set-ups included
     fractions: int | None = None
+    beams_gy: float = 0  # the sum of their Beam Doses, which are for one fraction
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,7 +37,7 @@ class PatientRecord:
             for plan in self._plans_without_dose()
             if plan.has_metersets
             and is_approved(plan) >= approved
-            and plan.frame_of_reference_uid in ("", dose.frame_of_reference_uid)
+            and (is_approved(plan) or plan.frame_of_reference_uid in ("", dose.frame_of_reference_uid))
         ]:
             raise RecordError(RecordNote(RecordReason.DOSE_MISSING, plan_names(wanting)))
         # An unreadable dose of a plan whose RTPLAN is not here may be the boost.

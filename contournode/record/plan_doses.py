@@ -258,9 +258,11 @@ def _described(grids: Sequence[Grid], plans: Sequence[PlanHeader]) -> PlanDose:
     if any(each.label for each in plans):
         unknown = ["another plan"] * (len(uids) - len(plans))
         dose = replace(dose, label=" + ".join([*(each.label or "another plan" for each in plans), *unknown]))
-    prescription_gy = (plan and plan.prescription_gy) or first.prescription_gy
-    dose = replace(dose, fractions=first.fractions or (plan and plan.fractions), prescription_gy=prescription_gy)
-    if _level(first) == "session" or _is_one_fraction(dose):
+    prescription_gy = (plan.prescription_gy if plan else None) or first.prescription_gy
+    dose = replace(
+        dose, fractions=first.fractions or (plan.fractions if plan else None), prescription_gy=prescription_gy
+    )
+    if _level(first) == "session" or _is_one_fraction(dose, plan):
         dose = replace(dose, fractions=1) if dose.fractions == 1 else dose.noting(RecordReason.ONE_FRACTION)
     elif _is_some_fractions(dose, plan):
         dose = dose.noting(RecordReason.SOME_FRACTIONS)
@@ -278,11 +280,14 @@ def _described(grids: Sequence[Grid], plans: Sequence[PlanHeader]) -> PlanDose:
     return dose
 
 
-def _is_one_fraction(dose: PlanDose) -> bool:
+def _is_one_fraction(dose: PlanDose, plan: PlanHeader | None) -> bool:
     """Some systems export one fraction's dose as the plan's. Its maximum is then just over one fraction's share."""
-    if not dose.prescription_gy or (dose.fractions or 0) < 3 or dose.grids[0][0].summation in _BEAM:
+    if not (plan and plan.prescription_gy and (plan.fractions or 0) >= 3) or dose.grids[0][0].summation in _BEAM:
         return False
-    return 0.95 < dose.peak_gy * (dose.fractions or 0) / dose.prescription_gy < 1.7
+    share_gy = plan.prescription_gy / (plan.fractions or 1)
+    # A boost may state the whole course's prescription, and its beams then give less than that share.
+    is_its_own = (plan.fraction_groups[0].beams_gy or share_gy) > 0.7 * share_gy
+    return is_its_own and not dose.files[0].fractions and 0.95 < dose.peak_gy / share_gy < 1.7
 
 
 def _is_some_fractions(dose: PlanDose, plan: PlanHeader | None) -> bool:

@@ -21,7 +21,7 @@ from contournode.storage.tables import DoseFile, Job, ReturnedSet
 
 log = logging.getLogger(__name__)
 
-_LEAST_DOSE_DAYS = 1  # a dose may come before its CT, even where no images are kept
+_LEAST_DAYS = 1  # a dose or a set may come before its CT, even where no images are kept
 
 
 def keep_rt_object(file: Path, header: Dataset, source: str, data: DataFolder, job_log: JobLog) -> None:
@@ -71,12 +71,13 @@ def delete_expired_returns(
     data: DataFolder, job_log: JobLog, keep_days: float, clock: Callable[[], float] = time.time
 ) -> bool:
     """Delete the files of some structure sets, and say whether there were any. Their figures stay."""
+    # A clinic's own set lasts as long as its CT, or a retry would leave its targets out.
+    has_ct = exists().where(Job.patient_id == ReturnedSet.patient_id, Job.images_kept)
+    awaits_ct = ReturnedSet.result_id.is_(None) & (ReturnedSet.received_at > clock() - _LEAST_DAYS * 86400)
     expired = select(ReturnedSet).where(
         ReturnedSet.file_kept,
         ReturnedSet.change_number > 0,
-        # A clinic's own set lasts as long as its CT, or a retry would leave its targets out.
-        ReturnedSet.clinic_digest.is_(None)
-        | ~exists().where(Job.patient_id == ReturnedSet.patient_id, Job.images_kept),
+        ReturnedSet.clinic_digest.is_(None) | ~(has_ct | awaits_ct),
         ReturnedSet.received_at <= clock() - keep_days * 86400,
     )
     with job_log.write() as session:
@@ -91,7 +92,7 @@ def delete_expired_doses(
     data: DataFolder, job_log: JobLog, keep_days: float, clock: Callable[[], float] = time.time
 ) -> bool:
     """Delete one patient's files together, so that no plan is left with only some of its beams. The tables stay."""
-    is_old = func.max(DoseFile.received_at) <= clock() - max(keep_days, _LEAST_DOSE_DAYS) * 86400
+    is_old = func.max(DoseFile.received_at) <= clock() - max(keep_days, _LEAST_DAYS) * 86400
     patients = select(DoseFile.patient_id).where(DoseFile.file_kept).group_by(DoseFile.patient_id)
     with job_log.write() as session:
         patient_id = session.scalar(patients.having(is_old, func.min(DoseFile.is_read)).limit(1))

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from contournode.record.objects import Person
+from contournode.record.objects import FractionGroup, Person
 from contournode.record.patient import patient_record, people
 from contournode.record.reasons import RecordError
 from contournode.record.reasons import RecordReason as Why
@@ -57,6 +57,19 @@ EXPORTS = {
     "planes for film": (planes(2, A, [0, 50]), Why.SINGLE_PLANE),
     "effective beside physical": ([dose(60, A), dose(66, A, dose_type="EFFECTIVE", dates=on_day(2))], 60),
     "effective alone": ([dose(66, A, dose_type="EFFECTIVE")], 66),
+    "an effective dose that names no plan": ([dose(60, A), dose(66, dose_type="EFFECTIVE")], 60),
+    "an effective sum of physical plans": (
+        [dose(50, A), dose(16, BOOST), dose(70, A, BOOST, dose_type="EFFECTIVE")],
+        Why.SEVERAL_PLANS,
+    ),
+    "a boost that states the course's prescription": (
+        with_dose(15, plan("B", prescription_gy=64, fraction_groups=(FractionGroup(1, (1,), 7, 2),))),
+        15,
+    ),
+    "an approved replan without its dose": (
+        [*with_dose(60, APPROVED), plan("RE", 10, approval="APPROVED", frame_of_reference_uid="9")],
+        Why.DOSE_MISSING,
+    ),
     "an error beside physical": ([dose(60, A), dose(1, A, dose_type="ERROR")], 60),
     "relative beside absolute": ([dose(60, A), dose(0, A, fault="is relative")], 60),
     "only DVHs beside the grid": ([dose(60, A), dose(0, A, has_grid=False)], 60),

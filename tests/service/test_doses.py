@@ -2,6 +2,7 @@ import json
 import random
 import time
 from functools import partial
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -23,8 +24,10 @@ from contournode.service.review.corrections import Corrections
 from contournode.service.rt_objects import delete_expired_doses, delete_expired_returns
 from tests.ct_files import save_images
 from tests.dose.files import item, write_dose, write_plan
+from tests.needs import shared_data
 from tests.service import peers
 from tests.service.sketcher import BOXES, SketchingBench, exported, physicians_set, shifted
+from tests.storage.test_releases import jobs_by_patient, unpack
 
 LATER = time.time() + 30 * 86400
 
@@ -56,9 +59,9 @@ class Planned(SketchingBench):
             self._stack.callback(helper.close)
         return self
 
-    def send_object(self, dataset):
-        contexts = [build_context(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID)]
-        assert self.send([dataset], calling="TPS", contexts=contexts) == [0]
+    def send_object(self, *datasets):
+        contexts = [build_context(datasets[0].SOPClassUID, datasets[0].file_meta.TransferSyntaxUID)]
+        assert set(self.send(datasets, calling="TPS", contexts=contexts)) == {0}
 
     def new_dose(self, images, gy, *plans, **attributes):
         attributes |= {"plans": [plan.SOPInstanceUID for plan in plans]} if plans else {}
@@ -256,6 +259,42 @@ def test_neither_order_nor_repetition_nor_retention_changes_the_tables(node, see
     for step in chance.sample(steps, 6):
         step()
         assert node.dose(images) == dose
+
+
+def test_a_real_ct_set_plan_and_dose_give_the_same_result_in_any_order(tmp_path):
+    ct = sorted(map(dcmread, shared_data("contoured/LUNG1-002/ct").iterdir()), key=lambda image: image.SliceLocation)
+    structures, plan, dose = (
+        [dcmread(shared_data(f"dose/LUNG1-002/rt{kind}.dcm"))] for kind in ("struct", "plan", "dose")
+    )
+    outcomes = []
+    for number, order in enumerate(([ct, dose, plan, structures], [dose, structures, dose, ct, plan, structures])):
+        (folder := tmp_path / str(number)).mkdir()
+        with Planned(folder, "[[rules]]\nwith_clinic_set = true") as node:
+            for objects in order:
+                node.send_object(*objects)
+                node.settle()
+                node.finish()
+            table, written = node.dose(ct), dcmread(node.job(ct)["rtstruct_file"])
+        names = [roi.ROIName for roi in written.StructureSetROISequence]
+        outcomes.append((names, written.get_item("ROIContourSequence").value, table["plan"], table["structures"]))
+    assert outcomes[0] == outcomes[1]
+    assert table["plan"] == "plan 1deel1"
+    assert 65 < next(row for row in table["structures"] if row["structure"].startswith("GTV"))["Mean[Gy]"] < 75
+
+
+def test_the_tables_of_the_second_release_are_carried_on(tmp_path):
+    unpack("second", tmp_path)
+    with Planned(tmp_path, (tmp_path / "rest.toml").read_text()) as node:
+        before = {patient_id: job for patient_id, job in jobs_by_patient(node).items() if job["dose"]}
+        node.settle()
+        after = jobs_by_patient(node)
+    assert before
+    for patient_id, job in before.items():
+        assert means(after[patient_id]["dose"]) == [(ANY, job["dose"]["structures"][0]["Mean[Gy]"])]
+        assert (after[patient_id]["dose"]["corrected"], after[patient_id]["edits"]) == (
+            job["dose"]["corrected"],
+            job["edits"],
+        )
 
 
 def test_an_unknown_metric_stops_the_node_at_its_start(node):

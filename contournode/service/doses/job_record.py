@@ -44,7 +44,7 @@ def job_doses(session: Session, data: DataFolder, job: Job, person: Person) -> J
         else:
             why = RecordNote(RecordReason.OTHER_PATIENT)
             unused += [UnusedDose(each, why) for each in own if isinstance(each, DoseHeader)]
-    context = [
+    context: list[Header] = [
         *map(ct_of, jobs),
         *map(header_of, sets_near(session, job)),
         *(each for j in jobs for each in _results(j)),

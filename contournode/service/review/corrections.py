@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 MAX_STARTS = 3
 
-_UNREAD = select(ReturnedSet).where(ReturnedSet.change_number == 0)
+_UNREAD = select(ReturnedSet).where((ReturnedSet.change_number == 0) | (ReturnedSet.state == ReturnState.WAITING))
 # A set that came before its CT's result is examined again, so that it ends up as if it had come after.
 _OVERTAKEN = select(ReturnedSet).where(
     ReturnedSet.file_kept,
@@ -193,7 +193,7 @@ class Corrections:
 
     def _record(self, session: Session, returned: ReturnedSet, found: _Examination) -> None:
         returned.state, returned.reason = found.state, found.reason
-        returned.result_id = found.result and found.result.id
+        returned.result_id = found.result.id if found.result else None
         returned.tolerance_mm = self._config.corrections.tolerance_mm if found.edits else None
         # A set of mere points, as a scanner may send, has no digest and is not taken into a result.
         own_digest = returned.clinic_digest or header_of(returned).digest or None
