@@ -69,7 +69,7 @@ def test_every_link_leads_to_a_file_and_its_heading(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], path
 
 
-@pytest.mark.parametrize("page", ["connect.md", "run.md", "study.md", "reference/models.md"])
+@pytest.mark.parametrize("page", ["connect.md", "run.md", "security.md", "study.md", "reference/models.md"])
 def test_a_guides_settings_are_valid(page):
     for example in examples(f"docs/{page}"):
         assert Config.model_validate(tomllib.loads(example)).model_fields_set

@@ -18,7 +18,7 @@ from contournode.service.deliver.destinations import destinations_of
 from contournode.service.deliver.sender import Sender, resume_deliveries
 from contournode.service.deliver.webhook import Webhook
 from contournode.service.doses.measuring import Doses
-from contournode.service.logins import password_file
+from contournode.service.logins.accounts import Accounts, password_file
 from contournode.service.logs import log_to_stderr
 from contournode.service.loop import Loop
 from contournode.service.missing_folders import make_missing_folders
@@ -87,7 +87,9 @@ class Node:
             stack.callback(self._stop)
             if self.web:
                 self.web.thread.start()
-                log.info("The status page is at %s and its password is in %s", self.web.url, password_file(config))
+                log.info("The status page is at %s", self.web.url)
+                if Accounts(config).takes_shared_password:
+                    log.info("Its password is in %s", password_file(config))
             self._cleanup = stack.pop_all()
         return self
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contournode.config import Config, LdapConfig
 from contournode.errors import ContournodeError
 from contournode.service.checks.finding import Finding
-from contournode.service.logins import password_file
-from contournode.service.logins.accounts import Accounts, read_password
+from contournode.service.logins.accounts import Accounts, password_file, read_password
 
 
 def check_logins(config: Config) -> Iterator[Finding]:

@@ -11,13 +11,17 @@ from werkzeug.security import generate_password_hash
 from contournode import durable
 from contournode.config import Config
 from contournode.errors import ConfigError
-from contournode.service.logins import password_file
 from contournode.service.logins.identity import Role
 from contournode.storage.scores import reviewer_key
 from contournode.text_files import brief, read_json, read_text
 
 MIN_PASSWORD_LENGTH = 8
 ACCOUNT_NAME = re.compile(r"\w([\w .@'-]{0,62}[\w.])?")
+
+
+def password_file(config: Config) -> Path:
+    """Of the shared password."""
+    return (config.web and config.web.password_file) or config.data_dir / "web-password.txt"
 
 
 def shared_password(config: Config) -> str:

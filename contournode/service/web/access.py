@@ -12,7 +12,7 @@ from werkzeug import Response, exceptions
 from werkzeug.datastructures import WWWAuthenticate
 
 from contournode.config import WebConfig
-from contournode.service.logins import password_file
+from contournode.service.logins.accounts import password_file
 from contournode.service.logins.errors import LockedOutError, LoginError, NoRoleError, WrongPasswordError
 from contournode.service.logins.identity import Identity, Role
 from contournode.service.web.node_view import node, sessions
