@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import shutil
 import threading
 import time
@@ -15,6 +16,8 @@ from typing import BinaryIO
 
 from contournode import durable
 from contournode.errors import ContournodeError
+
+_SCRATCH_NAME = re.compile(r"[0-9a-f]{32}(-seg)?|\.[0-9a-f]{16}\.part")  # ours, and the drafts of their writers
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,9 @@ class DataFolder:
             if not _try_lock(lock, fcntl.LOCK_EX, attempts=10):
                 raise ContournodeError(f"Another node is using {self.root}; stop it, or set another data_dir.")
             self._report.unlink(missing_ok=True)
-            for left in self.scratch.glob("[0-9a-f]" * 32):  # data_dir may be a folder with a `scratch` of the user's
-                shutil.rmtree(left, ignore_errors=True) if left.is_dir() else left.unlink()
+            for left in self.scratch.glob("*"):
+                if _SCRATCH_NAME.fullmatch(left.name):  # data_dir may be a folder with a `scratch` of the user's
+                    shutil.rmtree(left, ignore_errors=True) if left.is_dir() else left.unlink()
             for folder in (self.spool, self.rtstructs, self.returned, self.doses, self.scratch):
                 durable.make_folder(folder)
             self._claim = _Claim(lock, self._lock)

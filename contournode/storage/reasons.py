@@ -2,134 +2,113 @@
 
 from collections.abc import Mapping
 from enum import StrEnum, auto
-from typing import Any
+from typing import Any, Self
 
 from contournode.storage.states import Action, JobState
 
+_OTHER_PATIENT = "The series came again under another Patient ID or name, as job {job}"
+_OR_CONFIRM = "If this job's patient is the right one, {confirm_patient}."
+
 
 class Cause(StrEnum):
-    NONE = auto()
-    RECORDED = auto()  # in words, by a release that kept no causes
+    """Its value is the code that the job log and JSON have. Its sentence names facts, and actions as remedies."""
 
-    SHARED_SERIES_UID = auto()
-    MORE_IMAGES = auto()
-    CHANGED_IMAGES = auto()
-    READDRESSED = auto()
-    IMAGE_REFUSED = auto()
-    REFUSED_IMAGE_ARRIVED = auto()
-    PHASE_ARRIVED = auto()
-    CLINIC_SET_ARRIVED = auto()
+    sentence: str
 
-    GAPS = auto()
-    CUT_OFF = auto()
-    LACKS_REFUSED = auto()
-    LACKS_EXPIRED = auto()
-    LACKS_LOST = auto()
-    LACKS_CHANGED = auto()
-    LACKS_ALL = auto()
-    MIXED_PATIENTS = auto()
+    def __new__(cls, code: str, sentence: str = "") -> Self:
+        cause = str.__new__(cls, code)
+        cause._value_, cause.sentence = code, sentence
+        return cause
 
-    AWAITS_PREFERRED_PHASE = auto()
-    AWAITS_PHASES = auto()
-    AWAITS_CLINIC_SET = auto()
-    CLINIC_SET_ON_OTHER_SERIES = auto()
+    NONE = auto(), ""
+    RECORDED = auto(), "{text}"  # in words, by a release that kept no causes
 
-    RULE_MATCHED = auto()
-    RULE_SKIPS = auto()
-    PROJECTION = auto()
-    OUTRANKED = auto()
-    NO_AXIAL_IMAGE = auto()
-    NOT_OUR_SCAN = auto()
-    UNSAFE_SCAN = auto()
-    CONTOURING_FAILED = auto()
-    NODE_STOPPED = auto()
-    WORKER_LOST = auto()
-    WORKER_LOST_TOO_OFTEN = auto()
-    NODE_LOST_TOO_OFTEN = auto()
+    SHARED_SERIES_UID = auto(), "Job {job} has the same Series Instance UID under another patient."
+    MORE_IMAGES = auto(), "More images arrived."
+    CHANGED_IMAGES = auto(), "Changed images arrived."
+    READDRESSED = auto(), "The series came again by another way."
+    IMAGE_REFUSED = auto(), "An image of the series was refused."
+    REFUSED_IMAGE_ARRIVED = auto(), "An image that had been refused arrived."
+    PHASE_ARRIVED = auto(), "Another phase arrived."
+    CLINIC_SET_ARRIVED = auto(), "The clinic's structure set arrived."
 
-    NOT_YET_DELIVERED = auto()
-    NOT_DELIVERED = auto()
-    OTHER_PATIENT = auto()
-    SENT_UNDER_OTHER_PATIENT = auto()
-    MAYBE_SENT_UNDER_OTHER_PATIENT = auto()
-    SAME_IMAGES = auto()
-    REPLACED = auto()
+    GAPS = auto(), "Slices are missing: {gaps}"
+    CUT_OFF = auto(), "{why}, so the series may be incomplete"
+    LACKS_REFUSED = auto(), "{why}, and the series still lacks {images}"
+    LACKS_EXPIRED = (
+        auto(),
+        "The {earlier} earlier images were deleted after the retention time, and only {held} have come since",
+    )
+    LACKS_LOST = auto(), "The node's data folder lacks {images} of the {total} that the job log records"
+    LACKS_CHANGED = auto(), "The series was sent again with changes, and {images} did not come again with them"
+    LACKS_ALL = auto(), "None of the series' images is in the node's data folder"
+    MIXED_PATIENTS = auto(), "The series mixes patients, and job {job} has {count} of its images"
 
-    RETRIED = auto()
-    RETRIED_WITH_GAPS = auto()
-    PATIENT_CONFIRMED = auto()
-    RESENT = auto()
-    CANCELLED = auto()
-    DELIVERED_BEFORE_CANCEL = auto()
-    CANCELLED_AFTER_DELIVERY = auto()
-    RETRY_SKIPPED = auto()
+    AWAITS_PREFERRED_PHASE = auto(), "Waiting to see whether the 4DCT has the series that the rule prefers ({phase})."
+    AWAITS_PHASES = auto(), "Waiting for the phases of the 4DCT."
+    AWAITS_CLINIC_SET = auto(), "Waiting for the clinic's structure set; {retry} to go on without it."
+    CLINIC_SET_ON_OTHER_SERIES = (
+        auto(),
+        "Waiting for the clinic's structure set, since the one that came is drawn on "
+        "another series; {retry} to go on without it.",
+    )
+
+    RULE_MATCHED = auto(), "The rule {rule!r} matched."
+    RULE_SKIPS = auto(), "The rule {rule!r} skips this series."
+    PROJECTION = (
+        auto(),
+        "The series is a projection such as a MIP, on which organs are not their true size; no rule asks for it.",
+    )
+    OUTRANKED = auto(), "The rule takes one series of this 4DCT, and prefers job {job} ({phase})."
+    NO_AXIAL_IMAGE = auto(), "The series has no axial CT image ({found})."
+    NOT_OUR_SCAN = auto(), "{error}"
+    UNSAFE_SCAN = auto(), "{error}"
+    CONTOURING_FAILED = auto(), "{error}"
+    NODE_STOPPED = auto(), "The node was stopped."
+    WORKER_LOST = auto(), "The worker {how}; the job will be tried again."
+    WORKER_LOST_TOO_OFTEN = auto(), "The worker {how} on the last of {tries} tries; mend the cause, then {retry}."
+    NODE_LOST_TOO_OFTEN = (
+        auto(),
+        "Contouring began {tries} times and the node never finished; check the node's memory, then {retry}.",
+    )
+
+    NOT_YET_DELIVERED = auto(), "Not yet delivered to {problems}; the node keeps trying."
+    NOT_DELIVERED = (
+        auto(),
+        "The result was not delivered to {problems}; mend that and the node delivers it by itself, or {resend}.",
+    )
+    OTHER_PATIENT = auto(), f"{_OTHER_PATIENT}; if that is a correction, dismiss this job. {_OR_CONFIRM}"
+    SENT_UNDER_OTHER_PATIENT = (
+        auto(),
+        f"{_OTHER_PATIENT}; a structure set went out under this patient to "
+        f"{{destinations}}, so if that is a correction, delete the set there and dismiss this job. {_OR_CONFIRM}",
+    )
+    MAYBE_SENT_UNDER_OTHER_PATIENT = (
+        auto(),
+        f"{_OTHER_PATIENT}; a structure set under this patient may have reached "
+        f"{{destinations}}, so if that is a correction, delete it there and dismiss this job. {_OR_CONFIRM}",
+    )
+    SAME_IMAGES = auto(), "The same images came again, so the earlier result stands."
+    REPLACED = auto(), "The structure set of job {job} ({phase}) replaces this one, since the rule prefers that series."
+
+    RETRIED = auto(), "Retried."
+    RETRIED_WITH_GAPS = auto(), "Retried with gaps allowed."
+    PATIENT_CONFIRMED = auto(), "An operator confirmed that this patient is the right one."
+    RESENT = auto(), "Resent."
+    CANCELLED = auto(), "Cancelled by an operator."
+    DELIVERED_BEFORE_CANCEL = auto(), "The result was delivered before the job could be cancelled."
+    CANCELLED_AFTER_DELIVERY = (
+        auto(),
+        "The retry or resend was cancelled, so the result that was delivered before it stands.",
+    )
+    RETRY_SKIPPED = (
+        auto(),
+        "The retry was skipped under the present rules and models, so the result that was delivered before it stands.",
+    )
 
 
 # The series may be incomplete. What is to be done about that depends on whether the job still waits.
-_SHORTFALLS = {
-    Cause.GAPS: "Slices are missing: {gaps}",
-    Cause.CUT_OFF: "{why}, so the series may be incomplete",
-    Cause.LACKS_REFUSED: "{why}, and the series still lacks {images}",
-    Cause.LACKS_EXPIRED: "The {earlier} earlier images were deleted after the retention time, "
-    "and only {held} have come since",
-    Cause.LACKS_LOST: "The node's data folder lacks {images} of the {total} that the job log records",
-    Cause.LACKS_CHANGED: "The series was sent again with changes, and {images} did not come again with them",
-    Cause.LACKS_ALL: "None of the series' images is in the node's data folder",
-    Cause.MIXED_PATIENTS: "The series mixes patients, and job {job} has {count} of its images",
-}
-_OTHER_PATIENT = "The series came again under another Patient ID or name, as job {job}"
-_OR_CONFIRM = "If this job's patient is the right one, {confirm_patient}."
-_WORDS = {
-    Cause.NONE: "",
-    Cause.RECORDED: "{text}",
-    Cause.SHARED_SERIES_UID: "Job {job} has the same Series Instance UID under another patient.",
-    Cause.MORE_IMAGES: "More images arrived.",
-    Cause.CHANGED_IMAGES: "Changed images arrived.",
-    Cause.READDRESSED: "The series came again by another way.",
-    Cause.IMAGE_REFUSED: "An image of the series was refused.",
-    Cause.REFUSED_IMAGE_ARRIVED: "An image that had been refused arrived.",
-    Cause.PHASE_ARRIVED: "Another phase arrived.",
-    Cause.CLINIC_SET_ARRIVED: "The clinic's structure set arrived.",
-    Cause.AWAITS_PREFERRED_PHASE: "Waiting to see whether the 4DCT has the series that the rule prefers ({phase}).",
-    Cause.AWAITS_PHASES: "Waiting for the phases of the 4DCT.",
-    Cause.AWAITS_CLINIC_SET: "Waiting for the clinic's structure set; {retry} to go on without it.",
-    Cause.CLINIC_SET_ON_OTHER_SERIES: "Waiting for the clinic's structure set, since the one that came is drawn on "
-    "another series; {retry} to go on without it.",
-    Cause.RULE_MATCHED: "The rule {rule!r} matched.",
-    Cause.RULE_SKIPS: "The rule {rule!r} skips this series.",
-    Cause.PROJECTION: "The series is a projection such as a MIP, on which organs are not their true size; "
-    "no rule asks for it.",
-    Cause.OUTRANKED: "The rule takes one series of this 4DCT, and prefers job {job} ({phase}).",
-    Cause.NO_AXIAL_IMAGE: "The series has no axial CT image ({found}).",
-    Cause.NOT_OUR_SCAN: "{error}",
-    Cause.UNSAFE_SCAN: "{error}",
-    Cause.CONTOURING_FAILED: "{error}",
-    Cause.NODE_STOPPED: "The node was stopped.",
-    Cause.WORKER_LOST: "The worker {how}; the job will be tried again.",
-    Cause.WORKER_LOST_TOO_OFTEN: "The worker {how} on the last of {tries} tries; mend the cause, then {retry}.",
-    Cause.NODE_LOST_TOO_OFTEN: "Contouring began {tries} times and the node never finished; check the node's memory, "
-    "then {retry}.",
-    Cause.NOT_YET_DELIVERED: "Not yet delivered to {problems}; the node keeps trying.",
-    Cause.NOT_DELIVERED: "The result was not delivered to {problems}; mend that and the node delivers it by itself, "
-    "or {resend}.",
-    Cause.OTHER_PATIENT: f"{_OTHER_PATIENT}; if that is a correction, dismiss this job. {_OR_CONFIRM}",
-    Cause.SENT_UNDER_OTHER_PATIENT: f"{_OTHER_PATIENT}; a structure set went out under this patient to "
-    f"{{destinations}}, so if that is a correction, delete the set there and dismiss this job. {_OR_CONFIRM}",
-    Cause.MAYBE_SENT_UNDER_OTHER_PATIENT: f"{_OTHER_PATIENT}; a structure set under this patient may have reached "
-    f"{{destinations}}, so if that is a correction, look for it there, delete it and dismiss this job. {_OR_CONFIRM}",
-    Cause.SAME_IMAGES: "The same images came again, so the earlier result stands.",
-    Cause.REPLACED: "The structure set of job {job} ({phase}) replaces this one, since the rule prefers that series.",
-    Cause.RETRIED: "Retried.",
-    Cause.RETRIED_WITH_GAPS: "Retried with gaps allowed.",
-    Cause.PATIENT_CONFIRMED: "An operator confirmed that this patient is the right one.",
-    Cause.RESENT: "Resent.",
-    Cause.CANCELLED: "Cancelled by an operator.",
-    Cause.DELIVERED_BEFORE_CANCEL: "The result was delivered before the job could be cancelled.",
-    Cause.CANCELLED_AFTER_DELIVERY: "The retry or resend was cancelled, so the result that was delivered before "
-    "it stands.",
-    Cause.RETRY_SKIPPED: "The retry was skipped under the present rules and models, so the result that was delivered "
-    "before it stands.",
-}
+_SHORTFALLS = {Cause.GAPS, Cause.CUT_OFF, Cause.MIXED_PATIENTS, *(each for each in Cause if each.startswith("lacks_"))}
 
 # How a remedy names an action: as a command, or as a button of the status page.
 ActionWords = Mapping[Action, str]
@@ -168,12 +147,12 @@ class Reason:
     def in_words(self, job_id: int, state: JobState, actions: ActionWords = COMMANDS) -> str:
         values = {str(action): words.format(id=job_id) for action, words in actions.items()} | self.facts
         if not self.is_shortfall:
-            return _WORDS[self.cause].format_map(values)
+            return self.cause.sentence.format_map(values)
         how = " in one transfer (or in several, once the job is cancelled)" if self.cause == Cause.LACKS_CHANGED else ""
         remedy = f"send the whole series again{how}"
         if self.cause != Cause.LACKS_ALL:
             remedy += f", or {values[Action.RETRY_WITH_GAPS]}"
         if count := self.facts.get("count"):
             values["images"] = f"{count} image{'s' * (count != 1)}"
-        finding = _SHORTFALLS[self.cause].format_map(values)
+        finding = self.cause.sentence.format_map(values)
         return f"{finding}; {remedy if state == JobState.FAILED else 'waiting for more images'}."
