@@ -31,30 +31,37 @@ class Volume:
         )[0]
         return sampled.masked_fill_(unit.abs().amax(-1) > 1, outside)
 
-    def resample(self, target: Lattice, *, outside: float, box: Box | None = None) -> Tensor:
-        """Interpolate onto another lattice, or a block of it."""
+    def resample(
+        self, target: Lattice, *, outside: float, box: Box | None = None, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        """Interpolate onto another lattice, or a block of it. Channels that are last in memory stay so."""
         box = box or whole(target.shape)
         axes = map_axes(target, box, self.lattice)
         if axes is None:
-            return self._resample_oblique(target, box, outside)
-        wanted = dict(axes)
-        z, y, x = (_Taps.at(wanted[axis], self.lattice.shape[axis], self.values.device) for axis in range(3))
+            return self._resample_oblique(target, box, outside).to(dtype)
+        wanted, sizes = dict(axes), self.lattice.shape
+        channels_at = 3 if len(self.values) > 1 and self.values.stride(0) == 1 else 0
+        first_dim = 0 if channels_at else 1
+        y, x = (_Taps.at(wanted[axis], sizes[axis], self.values.device, dtype) for axis in (1, 2))
         source = self.values[:, :, y.used, x.used]
-        values = source.new_empty((len(source), *(len(wanted[axis]) for axis in range(3))), dtype=torch.float32)
-        # Gathering columns is the slow step, so it is done while there are fewest rows.
-        in_plane = [(y, 2), (x, 3)][:: 1 if values.shape[2] < source.shape[2] else -1]
+        shape = [len(wanted[axis]) for axis in range(3)]
+        shape.insert(channels_at, len(source))
+        values = source.new_empty(shape, dtype=dtype).movedim(channels_at, 0)
         # A few slices at a time, so that a whole scan never exists as floats.
         slices_at_once = max(_VALUES_AT_ONCE // max(source[:, 0].numel(), values[:, 0].numel()), _SLICES_AT_ONCE)
         for first in range(0, values.shape[1], slices_at_once):
             part = slice(first, first + slices_at_once)
-            between = _Taps.at(wanted[0][part], self.lattice.shape[0], source.device)
-            planes = source[:, between.used]
-            for taps, dim in in_plane:
-                planes = taps.interpolate(planes, dim)
-            values[:, part] = between.interpolate(planes, 1)
-        for dim, taps in enumerate((z, y, x), start=1):
-            values.index_fill_(dim, taps.outside, outside)
-        return values.permute(0, *(axis + 1 for axis, _ in axes)).contiguous()
+            z = _Taps.at(wanted[0][part], sizes[0], source.device, dtype)
+            planes = source[:, z.used].movedim(0, channels_at)
+            # Gathering columns is the slow step, so it is done while there are fewest rows and slices.
+            for axis, taps in sorted(enumerate((z, y, x)), key=lambda each: 1 if each[0] == 2 else each[1].growth):
+                planes = taps.interpolate(planes, first_dim + axis)
+            values[:, part] = planes.movedim(channels_at, 0)
+        for axis in range(3):
+            if len(past := np.flatnonzero(np.abs(wanted[axis] - (sizes[axis] - 1) / 2) > sizes[axis] / 2 + 0.001)):
+                values.index_fill_(axis + 1, torch.tensor(past, device=source.device), outside)
+        order = [axis + 1 for axis, _ in axes]
+        return values if order == [1, 2, 3] else values.permute(0, *order).contiguous()
 
     def _resample_oblique(self, target: Lattice, box: Box, outside: float) -> Tensor:
         source = Volume(self.values.float(), self.lattice)
@@ -70,28 +77,34 @@ class _Taps:
     """Linear interpolation along one axis, which is far quicker than gathering each voxel's eight neighbours."""
 
     used: slice  # of the source; the indices count from its start
-    below: Tensor
-    above: Tensor
-    weights: Tensor | None  # of those above; None when every position is a voxel's centre
-    outside: Tensor
+    below: Tensor | None  # None when the positions are those very voxels
+    above: Tensor | None  # None when every position is a voxel's centre
+    weights: Tensor  # of those above
 
     @classmethod
-    def at(cls, indices: Floats, size: int, device: torch.device) -> "_Taps":
+    def at(cls, indices: Floats, size: int, device: torch.device, dtype: torch.dtype) -> "_Taps":
         within = indices.clip(0, size - 1).round(6)
         below, above = np.floor(within).astype(int), np.ceil(within).astype(int)
         used = slice(int(below.min()), int(above.max()) + 1)
-        weights = torch.tensor(within - below, dtype=torch.float32, device=device) if any(above > below) else None
-        outside = torch.tensor(np.flatnonzero(np.abs(indices - within) > 0.501), device=device)
-        lower, upper = (torch.tensor(side - used.start, device=device) for side in (below, above))
-        return cls(used, lower, upper, weights, outside)
+        is_between = (above > below).any()
+        is_moved = is_between or (np.diff(below) != 1).any()
+        lower = torch.tensor(below - used.start, device=device) if is_moved else None
+        upper = torch.tensor(above - used.start, device=device) if is_between else None
+        return cls(used, lower, upper, torch.tensor(within - below, dtype=dtype, device=device))
+
+    @property
+    def growth(self) -> float:
+        return len(self.weights) / (self.used.stop - self.used.start)
 
     def interpolate(self, values: Tensor, dim: int) -> Tensor:
         def take(indices: Tensor) -> Tensor:
             if dim < 3:
-                return values.index_select(dim, indices).float()
-            return values.gather(dim, indices.expand(*values.shape[:3], -1)).float()
+                return values.index_select(dim, indices).to(self.weights.dtype)
+            return values.gather(dim, indices.expand(*values.shape[:3], -1)).to(self.weights.dtype)
 
-        if self.weights is None:
+        if self.below is None:
+            return values
+        if self.above is None:
             return take(self.below)
         return take(self.below).lerp_(take(self.above), self.weights.view(-1, *[1] * (3 - dim)))
 

@@ -2,8 +2,10 @@
 
 import logging
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -12,6 +14,7 @@ from contournode.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
+_CPU_INFO = Path("/proc/cpuinfo")
 _NO_MEMORY = ("DefaultCPUAllocator", "bad_alloc", "could not create a primitive", "could not allocate", "out of memory")
 
 
@@ -44,6 +47,15 @@ def why_no_gpu() -> str | None:
     except RuntimeError as error:
         return f"the GPU failed a test: {str(error).splitlines()[0]}"
     return None
+
+
+@cache
+def has_fast_bfloat16() -> bool:
+    """Whether this processor multiplies in bfloat16, which is twice as quick. Elsewhere it would be far slower."""
+    flags = _CPU_INFO.read_text().split() if _CPU_INFO.exists() else []
+    # oneDNN's own setting, with which a user holds it to older instructions.
+    is_held_back = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper().startswith(("SSE", "AVX2"))
+    return "avx512_bf16" in flags and torch.backends.cpu.get_cpu_capability() == "AVX512" and not is_held_back
 
 
 @contextmanager

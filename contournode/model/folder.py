@@ -135,7 +135,6 @@ def _load_networks(folder: Path, manifest: Manifest, device: torch.device) -> tu
             network.load_state_dict(load((folder / name).read_bytes()))
         except (SafetensorError, RuntimeError) as error:
             raise ConfigError(f"{folder / name} is damaged or not the manifest's network; restore it.") from error
-        network.unet.fold_normalisation()
-        network.half_precision = manifest.half_precision
-        networks.append(network.eval().to(device))
+        network.prepare_for_inference(device, half_precision=manifest.half_precision)
+        networks.append(network)
     return tuple(networks)

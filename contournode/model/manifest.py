@@ -84,7 +84,7 @@ class Manifest(FrozenModel):
     region: SearchRegion | None = None  # without it, the catalogue says where the labels lie
     needs: tuple[str, ...] = ()  # structures that must first be drawn, and whole
     conventions: Conventions = Conventions.OWN
-    precision: Literal["half", "single"] | None = None  # on a GPU
+    precision: Literal["half", "single"] | None = None  # where the device is quicker in half
     stages: tuple[Stage, ...] = ()
     multi_atlas: MultiAtlas | None = None
     nnunet: NnUnet | None = None

@@ -12,7 +12,14 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from contournode.geometry.grids import Shape
 from contournode.model.stage import Architecture, Level
 
-_VOXELS_AT_ONCE = 300_000  # few enough for the allocator to use the same memory again
+_VOXELS_AT_ONCE = 200_000  # few enough to stay in the cache, and for the allocator to use the same memory again
+_CHANNELS_IN_A_VECTOR = 16
+
+
+def slabs_of(slices: int, voxels: int, device: torch.device) -> list[slice]:
+    """The runs of slices in which to work through a volume. A GPU does best with the whole."""
+    count = min(math.ceil(voxels / _VOXELS_AT_ONCE), slices) if device.type == "cpu" else 1
+    return [slice(*ends) for ends in pairwise(slices * slab // count for slab in range(count + 1))]
 
 
 def _convolution(inputs: int, outputs: int, normalisation: str, kernel: Shape, stride: Shape = (1, 1, 1)) -> nn.Module:
@@ -43,12 +50,18 @@ class _FoldedConvolution(nn.Module):
 
 
 class _PointwiseConvolution(nn.Module):
-    """A convolution of one voxel as a matrix product, which leaves the channels last and so copies nothing."""
+    """A convolution of one voxel as a matrix product, which leaves the channels last and so copies nothing.
+
+    It adds blank channels to fill a vector, without which upsampling its answer takes twice as long.
+    """
 
     def __init__(self, convolution: nn.Module) -> None:
         super().__init__()
         assert isinstance(convolution, nn.Conv3d)
-        self.weight, self.bias = nn.Parameter(convolution.weight.detach().flatten(1)), convolution.bias
+        assert convolution.bias is not None
+        spare = -convolution.out_channels % _CHANNELS_IN_A_VECTOR
+        self.weight = nn.Parameter(functional.pad(convolution.weight.detach().flatten(1), (0, 0, 0, spare)))
+        self.bias = nn.Parameter(functional.pad(convolution.bias.detach(), (0, spare)))
 
     def forward(self, features: Tensor) -> Tensor:
         return functional.linear(features.movedim(1, -1), self.weight, self.bias).movedim(-1, 1)
@@ -78,7 +91,7 @@ class _ContextModule(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         context: Tensor = self.second(self.dropout(self.first(features)))
-        return features + context
+        return features + context if context.requires_grad else context.add_(features)
 
 
 class UNet(nn.Module):
@@ -89,6 +102,7 @@ class UNet(nn.Module):
         levels, normalisation = architecture.levels, architecture.normalisation
         self._is_local = normalisation == "batch"  # instance normalisation needs the whole volume at once
         self._finest_reach = levels[0].kernel[0] // 2
+        self._finest_filters, self._classes = levels[0].filters, classes
         self.encoder = nn.ModuleList()
         for level in levels:
             # A strided convolution must span its stride, or it would skip slices.
@@ -108,34 +122,43 @@ class UNet(nn.Module):
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, image: Tensor) -> Tensor:
-        skips = []
+        skips: list[Tensor] = []
         features = image.contiguous(memory_format=torch.channels_last_3d)
+        in_slabs = self._is_local and not self.training
         for level in self.encoder:
-            features = level(features)
+            is_slice_wise = in_slabs and not skips and not self._finest_reach and features.is_cpu
+            features = self._first_in_slabs(features) if is_slice_wise else level(features)
             skips.append(features)
         skips.pop()
         logits: Tensor | None = None
         for step, head in enumerate(self.heads):
             skip = skips.pop()
-            if not skips and logits is not None and self._is_local and not self.training:
+            if not skips and logits is not None and in_slabs:
                 return self._finest_in_slabs(logits, features, skip)
             if logits is not None:
                 logits = functional.interpolate(logits, size=skip.shape[2:], mode="trilinear")
             features = self._step_up(step, features, skip)
             logits = head(features) if logits is None else head(features) + logits
         assert logits is not None
-        return logits
+        return logits[:, : self._classes]
 
     def _step_up(self, step: int, coarse: Tensor, skip: Tensor) -> Tensor:
         features: Tensor = self.localisation[step](torch.cat([self.deconvolutions[step](coarse), skip], dim=1))
         return features
 
+    def _first_in_slabs(self, image: Tensor) -> Tensor:
+        features = image.new_empty((len(image), *image.shape[2:], self._finest_filters)).movedim(-1, 1)
+        for slab in slabs_of(image.shape[2], image[0, 0].numel(), image.device):
+            features[:, :, slab] = self.encoder[0](image[:, :, slab])
+        return features
+
     def _finest_in_slabs(self, coarse_logits: Tensor, coarse: Tensor, skip: Tensor) -> Tensor:
         """The same answer as one pass gives, whose features would be most of a job's memory."""
         slices = coarse.shape[2]
-        stride, slabs = skip.shape[2] // slices, min(math.ceil(skip[0, 0].numel() / _VOXELS_AT_ONCE), slices)
-        logits = coarse_logits.new_empty((*coarse_logits.shape[:2], *skip.shape[2:]))
-        for first, stop in pairwise(slices * slab // slabs for slab in range(slabs + 1)):
+        stride = skip.shape[2] // slices
+        logits = coarse_logits.new_empty((len(skip), self._classes, *skip.shape[2:]))
+        for slab in slabs_of(slices, skip[0, 0].numel(), skip.device):
+            first, stop = slab.start, slab.stop
             low, high = max(first - self._finest_reach, 0), min(stop + self._finest_reach, slices)
             part = self.heads[-1](self._step_up(-1, coarse[:, :, low:high], skip[:, :, low * stride : high * stride]))
             part = part[:, :, (first - low) * stride : (stop - low) * stride]
@@ -143,7 +166,7 @@ class UNet(nn.Module):
             size = ((high - low) * stride, *skip.shape[3:])
             below = functional.interpolate(coarse_logits[:, :, low:high], size=size, mode="trilinear")
             part += below[:, :, (first - low) * stride : (stop - low) * stride]
-            logits[:, :, first * stride : stop * stride] = part
+            logits[:, :, first * stride : stop * stride] = part[:, : self._classes]
         return logits
 
     def fold_normalisation(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from contournode.allocator import reusing_freed_memory
 from contournode.anatomy.catalogue import Conventions, entry_for
 from contournode.anatomy.structures import BODY, structure_named
 from contournode.config import ContouringConfig
@@ -56,6 +57,7 @@ class Pipeline:
         self.model_version, self.names = self._version_of(self._registry.members), self._registry.names
 
     @naming_lack_of_memory()
+    @reusing_freed_memory()
     def contour(
         self,
         hu: NDArray[np.int16],
