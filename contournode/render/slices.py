@@ -101,15 +101,18 @@ class Slices:
             "heights_mm": (stack.positions_mm / stack.normal[2])[self._foot_to_head].round(3).tolist(),
             "slopes": (-stack.normal[:2] / stack.normal[2]).tolist(),
             "structures": [
-                {"name": roi.structure.name, "color": roi.structure.color, "centres_mm": _centres_mm(edges)}
-                for roi, edges in zip(self.rois, self._edges, strict=True)
+                {"name": roi.structure.name, "color": roi.structure.color, "centres_mm": self._centres_mm(roi)}
+                for roi in self.rois
             ],
         }
 
-    def picture(self, plane_name: str, index: int, window: Window) -> dict[str, Any]:
-        """A PNG and, in the order of the structures, their outlines as SVG paths."""
-        hu, outlines = self.section(PLANES[plane_name], index)
-        return {"png": _png(hu, window), "paths": [_path(lines) for lines in outlines]}
+    def png(self, plane_name: str, index: int, window: Window) -> str:
+        """In base 64."""
+        return _png(self._hu_on(PLANES[plane_name], index), window)
+
+    def paths(self, plane_name: str, index: int) -> list[str]:
+        """The outlines as SVG paths, in the order of the structures."""
+        return [_path(lines) for lines in self._outlines_on(PLANES[plane_name], index)]
 
     def index_through(self, plane: Plane, point_mm: Floats) -> int:
         if plane.through == 2:
@@ -118,23 +121,31 @@ class Slices:
 
     def section(self, plane: Plane, index: int) -> tuple[NDArray[np.float32], list[list[Floats]]]:
         """The HU that fill the plane's box and, in the order of the structures, their outlines."""
-        if index >= len(self._foot_to_head if plane.through == 2 else self._axes_mm[plane.through]):
-            raise ContournodeError("The scan has no such slice; reload the page.")
-        if plane.through == 2:
-            slice_index = int(self._foot_to_head[index])
-            hu = self._axial_hu(slice_index)
-            outlines = [_polygons(edges, slice_index) for edges in self._edges]
-        else:
-            at_mm = self._axes_mm[plane.through][index]
-            hu = self._upright_hu(plane, at_mm)
-            outlines = [self._cut(edges, plane, at_mm) for edges in self._edges]
-        return hu, outlines
+        return self._hu_on(plane, index), self._outlines_on(plane, index)
 
     def box_mm(self, plane: Plane) -> list[float]:
         """Left, top, width and height, to the outer sides of the pixels."""
         sides_mm = self._axes_mm[plane.across], plane.sign * self._axes_mm[plane.down]
         corner_mm = [float(side.min()) - self._pixel_mm / 2 for side in sides_mm]
         return corner_mm + [len(side) * self._pixel_mm for side in sides_mm]
+
+    def _hu_on(self, plane: Plane, index: int) -> NDArray[np.float32]:
+        if index >= len(self._foot_to_head if plane.through == 2 else self._axes_mm[plane.through]):
+            raise ContournodeError("The scan has no such slice; reload the page.")
+        if plane.through == 2:
+            return self._axial_hu(int(self._foot_to_head[index]))
+        return self._upright_hu(plane, self._axes_mm[plane.through][index])
+
+    def _outlines_on(self, plane: Plane, index: int) -> list[list[Floats]]:
+        if plane.through == 2:
+            return [_polygons(edges, int(self._foot_to_head[index])) for edges in self._edges]
+        return [self._cut(edges, plane, self._axes_mm[plane.through][index]) for edges in self._edges]
+
+    def _centres_mm(self, roi: Roi) -> list[list[float]]:
+        """Where to look on each slice: the middle of the longest outline, since that of several may be in none."""
+        longest = {each.slice_index: each for each in sorted(roi.contours, key=lambda each: len(each.points))}
+        centres = [(index, *longest[index].points.mean(axis=0)) for index in sorted(longest)]
+        return cast(list[list[float]], self._stack.to_patient(np.reshape(centres, (-1, 3))).round(2).tolist())
 
     def _edges_of(self, roi: Roi) -> _Edges:
         if not roi.contours:
@@ -219,11 +230,6 @@ def _polygons(edges: _Edges, slice_index: int) -> list[Floats]:
         return []
     breaks = np.flatnonzero((pairs[1:, :2] != pairs[:-1, 2:]).any(axis=1)) + 1
     return [np.vstack([pairs[first, :2], pairs[first:stop, 2:]]) for first, stop in pairwise([0, *breaks, len(pairs)])]
-
-
-def _centres_mm(edges: _Edges) -> list[list[float]]:
-    """Where to look at a structure: the middle of its points on each slice that it is drawn on."""
-    return [edges.starts_mm[edges.slices == index].mean(axis=0).round(2).tolist() for index in np.unique(edges.slices)]
 
 
 def _path(lines: Iterable[Floats]) -> str:

@@ -37,13 +37,15 @@ def list_jobs(
 
 def summarise(job: Job, data: DataFolder, words: ActionWords = COMMANDS) -> Report:
     result = job.result
+    notes = [{"message": note} if isinstance(note, str) else note for note in result.notes] if result else []
     return {
         "id": job.id,
         "state": job.state,
         "cause": job.reason.cause,
         "reason": job.reason_in_words(words),
         "partial": bool(result and result.is_partial),
-        "notes": result.notes if result else [],
+        "notes": [note["message"] for note in notes],
+        "routine_notes": [note["message"] for note in notes if note.get("severity") == "routine"],
         "flags": result.flags if result else [],
         "rule": job.rule,
         "template": job.template,
@@ -169,6 +171,7 @@ def _returned(returned: ReturnedSet) -> Report:
         "current": returned.is_current,
         "corrects_uid": returned.result.rtstruct_uid if returned.result and not returned.is_clinics_own else None,
         "approved": returned.is_approved,
+        "file_kept": returned.file_kept,
         "case_kept": returned.case_kept,
         "tolerance_mm": returned.tolerance_mm,
         "edits": [] if returned.is_clinics_own else edits,

@@ -182,7 +182,7 @@ class JobResult(Base):
     images_digest: Mapped[str]
     model_version: Mapped[str]
     volumes_ml: Mapped[dict[str, float]] = mapped_column(JSON)
-    notes: Mapped[list[str]] = mapped_column(JSON)
+    notes: Mapped[list[dict[str, Any] | str]] = mapped_column(JSON)  # a bare sentence was stored with no severity
     is_partial: Mapped[bool] = mapped_column(default=False)
     stage_seconds: Mapped[dict[str, float]] = mapped_column(JSON)
     rule: Mapped[str | None]

@@ -34,13 +34,11 @@ def look(slices, plane_name, point_mm, window="soft"):
     if plane_name == "axial":
         places_mm = np.add(layout["heights_mm"], np.dot(layout["slopes"], point_mm[:2]))
     index = np.abs(np.subtract(places_mm, point_mm[plane["through"]])).argmin()
-    picture = slices.picture(plane_name, index, WINDOWS[window])
-    grey = np.array(Image.open(BytesIO(base64.b64decode(picture["png"]))))
+    grey = np.array(Image.open(BytesIO(base64.b64decode(slices.png(plane_name, index, WINDOWS[window])))))
     left, top, width, height = plane["box_mm"]
     pixels_mm = (np.indices(grey.shape).T[..., ::-1].swapaxes(0, 1) + 0.5) / grey.shape[::-1] * (width, height)
-    lines = [
-        [np.array(line.split(), float).reshape(-1, 2) for line in path.split("M")[1:]] for path in picture["paths"]
-    ]
+    paths = slices.paths(plane_name, index)
+    lines = [[np.array(line.split(), float).reshape(-1, 2) for line in path.split("M")[1:]] for path in paths]
     return grey, pixels_mm + np.array([left, top]), lines
 
 
@@ -89,9 +87,9 @@ def test_a_window_maps_hu_to_grey(slices, window, expected):
 
 
 def test_there_is_no_slice_past_the_last(slices):
-    assert slices.picture("axial", 24, WINDOWS["soft"])["paths"] == ["", "", ""]
+    assert slices.paths("axial", 24) == ["", "", ""]
     with pytest.raises(ContournodeError, match="no such slice"):
-        slices.picture("axial", 25, WINDOWS["soft"])
+        slices.png("axial", 25, WINDOWS["soft"])
 
 
 def test_a_long_scan_of_fine_pixels_gives_a_picture_of_bounded_size(tmp_path):

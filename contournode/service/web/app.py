@@ -12,7 +12,17 @@ from contournode import __version__
 from contournode.errors import ContournodeError, explain
 from contournode.service.logins.errors import LoginError
 from contournode.service.logins.sessions import Sessions
-from contournode.service.web import access, audit_page, dose_page, job_page, monitoring, overview, sign_in, wording
+from contournode.service.web import (
+    access,
+    audit_page,
+    dose_page,
+    job_page,
+    monitoring,
+    overview,
+    sign_in,
+    viewer_page,
+    wording,
+)
 from contournode.service.web.guards import SiteGuard
 from contournode.service.web.node_view import NodeView
 from contournode.service.web.viewers import ViewerBusyError
@@ -35,13 +45,14 @@ def create_app(node: NodeView, clock: Callable[[], float] = time.time) -> Flask:
         "lstrip_blocks": True,
     }
     app.jinja_env.filters.update(wording.FILTERS)
+    app.add_template_test(wording.is_serious, "serious")
     app.context_processor(lambda: {"version": __version__, "health": node.health()})
     guard = SiteGuard(node.config.web)
     app.before_request(guard.check)
     app.after_request(guard.add_headers)
     access.protect(app, node.config.web)
     app.register_error_handler(Exception, _failure)
-    for part in (sign_in, overview, audit_page, job_page, dose_page, monitoring):
+    for part in (sign_in, overview, audit_page, job_page, viewer_page, dose_page, monitoring):
         app.register_blueprint(part.routes)
     return app
 

@@ -1,23 +1,21 @@
-"""A job's page, its buttons and downloads, and the pictures in its viewer."""
+"""A job's page, with its buttons and downloads."""
 
 from http import HTTPStatus
+from operator import itemgetter
 
 from flask import Blueprint, g, redirect, render_template, request, send_file, url_for
 from werkzeug import Response
 from werkzeug.exceptions import BadRequest, Conflict, NotFound
 
-from contournode.errors import ContournodeError
 from contournode.render.slices import PLANES, WINDOWS
 from contournode.service.logins.identity import Role
 from contournode.service.web.access import needs
-from contournode.service.web.job_access import changing, check_edition, edition_of, looking
+from contournode.service.web.job_access import changing, edition_of, looking
 from contournode.service.web.node_view import node
-from contournode.service.web.viewers import Case, PictureRequest
+from contournode.service.web.viewer_page import NoPicturesError, images_of
 from contournode.storage import actions, reports, scores
 from contournode.storage.reasons import BUTTONS
-from contournode.storage.spool import SeriesFolder, digest_of
-from contournode.storage.states import SCORES, Action, JobState
-from contournode.storage.tables import Job
+from contournode.storage.states import SCORES, Action
 
 routes = Blueprint("job", __name__, url_prefix="/jobs/<int:job_id>")
 
@@ -26,44 +24,28 @@ _SCORE_FIELD = "score:"  # followed by the ROI's name
 _SCORE_CHOICES = {"none": None} | {str(value): value for value in SCORES}
 
 
-class _NoPicturesError(ContournodeError):
-    pass
-
-
 @routes.get("")
 def show(job_id: int) -> str:
     with looking(job_id) as (session, job):
         report, edition = reports.describe(session, job, node.data, BUTTONS), edition_of(job)
         possible = actions.possible(job, node.config)
         try:
-            _case(job)
+            images_of(job)
             why_no_pictures = None
-        except _NoPicturesError as error:
+        except NoPicturesError as error:
             why_no_pictures = str(error)
     return render_template(
         "job.html",
         job=report,
         edition=edition,
         possible=possible,
+        received=sorted(report["returned"], key=itemgetter("current", "approved", "id"), reverse=True),
         why_no_pictures=why_no_pictures,
         planes=PLANES,
         windows=WINDOWS,
         scale=SCORES,
         max_reviewer_length=MAX_REVIEWER_LENGTH,
     )
-
-
-@routes.get("/layout")
-def layout(job_id: int) -> Response:
-    return _from_viewer(job_id, None)
-
-
-@routes.get(f"/<any({', '.join(PLANES)}):plane>/<int:index>")
-def picture(job_id: int, plane: str, index: int) -> Response:
-    window = WINDOWS.get(request.args.get("window", ""))
-    if window is None:
-        raise BadRequest(f"The window is unknown; choose from {', '.join(WINDOWS)}.")
-    return _from_viewer(job_id, PictureRequest(plane, index, window))
 
 
 @routes.get("/<any(rtstruct, seg):kind>.dcm")
@@ -116,23 +98,3 @@ def score(job_id: int) -> Response:
 
 def _back_to(job_id: int) -> Response:
     return redirect(url_for(".show", job_id=job_id), HTTPStatus.SEE_OTHER)
-
-
-def _from_viewer(job_id: int, picture: PictureRequest | None) -> Response:
-    with looking(job_id) as (_, job):
-        check_edition(job)
-        case = _case(job)
-    return Response(node.viewers.ask(case, picture), mimetype="application/json")
-
-
-def _case(job: Job) -> Case:
-    if job.state == JobState.RECEIVING:
-        raise _NoPicturesError("The images are shown once the job has all that it waits for.")
-    folder = SeriesFolder(node.data, job)
-    images = folder.images()
-    if not images and folder.files():
-        raise _NoPicturesError("The series holds no axial CT image, so there is nothing to show.")
-    if not images or (job.result and job.result.images_digest != digest_of(images)):
-        kept = "; the RTSTRUCT and its figures are kept" if job.result else ""
-        raise _NoPicturesError(f"The images were deleted after the retention time{kept}.")
-    return Case(tuple(images), node.data.rtstructs / job.result.file_name if job.result else None)

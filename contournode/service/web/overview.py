@@ -97,6 +97,7 @@ def trend_page() -> str:
     return render_template(
         "trend.html",
         structures=[list(group) for _, group in groupby(rows, lambda row: row["structure"])],
+        versions=list(dict.fromkeys(row["model_version"] for row in rows)),
         months=months,
         month_names=names,
         returned=returned[::-1],

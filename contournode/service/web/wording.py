@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from contournode.anatomy.catalogue import CATALOGUE, Group, ShapeKind
+from contournode.results import Severity, flag_severity
 
 _ORGANS, _HEART, _CORONARIES, _VALVES, _CHEST, _OTHERS = _GROUPS = (
     "Body and thoracic organs",
@@ -48,6 +49,10 @@ def _duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.1f} s"
+
+
+def is_serious(flag: Mapping[str, str]) -> bool:
+    return flag_severity(flag["kind"]) == Severity.SERIOUS
 
 
 FILTERS: dict[str, Callable[..., object]] = {

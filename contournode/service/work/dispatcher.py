@@ -270,7 +270,7 @@ class Dispatcher:
             images_digest=digest_of(list(task.files)),
             model_version=outcome.model_version,
             volumes_ml=outcome.volumes_ml,
-            notes=list(map(str, outcome.notes)),
+            notes=[note.as_json() for note in outcome.notes],
             is_partial=outcome.is_partial,
             stage_seconds=outcome.stage_seconds,
             rule=job.rule,

@@ -1,63 +1,30 @@
-"""The page in headless Chromium. Any script error, breach of the policy or outside request fails a test."""
+"""The details of the page and its viewer, in Chromium."""
 
-import base64
 import re
-from contextlib import contextmanager
-from io import BytesIO
 
 import numpy as np
 import pytest
-from PIL import Image
 from pydicom import dcmread
 
+from contournode.results import Flag, FlagKind, Note, NoteKind
 from contournode.service.web import overview, viewers
-from tests.needs import debian_tool, python_module
 from tests.service import peers
 from tests.service.rigs import destination
 from tests.service.sketcher import exported
+from tests.service.web.browsers import choose, launched, open_viewer, places_of, save, visiting, wait_for_slice
 from tests.service.web.scene import HEART, PIPE, scene_images
 from tests.service.web.served import Served
 
-_FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+pytestmark = pytest.mark.slow
+
 HOSTILE_ID = "<script>alert(1)</script>"
 HOSTILE_DESCRIPTION = '"><img src=x onerror=alert(2)>{{7*7}}&amp;'
 
 
 @pytest.fixture(scope="module")
 def browser():
-    python_module("playwright")
-    from playwright.sync_api import sync_playwright
-
-    path = debian_tool("chromium")
-    with sync_playwright() as playwright:
-        arguments = [*_FLAGS.split(), "--disable-sync"]
-        yield playwright.chromium.launch(executable_path=path, args=arguments, chromium_sandbox=False)
-
-
-@contextmanager
-def visiting(browser, url, password, name="anyone", **options):
-    """`page.questions` has what the page asked. Each is accepted while `page.agrees`."""
-
-    def answer(dialog):
-        (faults if dialog.type == "alert" else page.questions).append(dialog.message)
-        dialog.accept() if page.agrees else dialog.dismiss()
-
-    options = {"viewport": {"width": 1400, "height": 900}, **options}
-    with browser.new_context(base_url=url, **options) as context:
-        context.set_default_timeout(60_000)
-        page, faults = context.new_page(), []
-        page.questions, page.agrees = [], True
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: url.partition("//")[2] in request.url or faults.append(request.url))
-        page.on("dialog", answer)
-        page.goto("/sign-in")
-        page.get_by_label("Name").fill(name)
-        page.get_by_label("Password").fill(password)
-        page.get_by_role("button", name="Sign in").click()
-        page.locator("#jobs").wait_for()
-        yield page
-    assert faults == []
+    with launched("chromium") as browser:
+        yield browser
 
 
 @pytest.fixture
@@ -71,24 +38,6 @@ def job(served):
     """Prone and feet first, so that the scan is stored upside down and back to front."""
     hostile = {"PatientID": HOSTILE_ID, "PatientName": "<i>Doe^Jo", "SeriesDescription": HOSTILE_DESCRIPTION}
     return served.submit(scene_images("FFP", **hostile))
-
-
-def open_viewer(page, job):
-    page.goto(f"/jobs/{job['id']}")
-    wait_for_slice(page, "axial", "z = 15.0")  # the middle of the heart
-
-
-def wait_for_slice(page, plane, caption):
-    page.locator(f"#{plane} output", has_text=caption).wait_for()
-
-
-def places_of(page, plane, color):
-    """Where a view has this colour, as (right, down) from its centre, in fractions of its size."""
-    page.locator("figure[aria-busy=true]").first.wait_for(state="detached")
-    address = page.locator(f"#{plane} canvas").evaluate("canvas => canvas.toDataURL()")
-    pixels = np.array(Image.open(BytesIO(base64.b64decode(address.partition(",")[2]))).convert("RGB"), dtype=int)
-    leeway = 3 if isinstance(color, int) else 50  # a thin line seldom fills a pixel; no grey is this near its colour
-    return (np.argwhere(np.abs(pixels - color).max(axis=-1) < leeway) / pixels.shape[:2] - 0.5)[:, ::-1]
 
 
 def test_hostile_text_stays_text(page, job):
@@ -174,34 +123,43 @@ def test_pointing_at_an_outline_names_it(page, job):
         assert page.inner_text("#axial figcaption span") == name
 
 
-def test_many_notes_leave_the_viewer_in_sight_and_can_all_be_read(page, served):
+def test_serious_notes_are_in_sight_and_so_is_the_viewer(page, served):
     images = scene_images(SeriesDescription="many notes")
     job = served.submit(images)
+    routine = [Note(f"Organ {number}", NoteKind.CUT, "cut off").as_json() for number in range(30)]
     with served.row(images) as (_, row):
-        row.result.notes = [f"Structure {number} was left out." for number in range(41)]
+        row.result.notes = [*routine, Note("Lung_L", NoteKind.PARTIAL, "partial").as_json()]
     open_viewer(page, job)
-    assert page.locator("#viewer").bounding_box()["y"] < 300
-    page.get_by_text("41 notes").click()
-    assert page.locator("#notes li").last.is_visible()
+    assert "Lung_L is partial" in page.inner_text("#remarks") and "Organ" not in page.inner_text("#remarks")
+    page.get_by_text("30 routine notes").click()
+    assert "Organ 29 is cut off" in page.inner_text("#remarks")
+    with served.row(images) as (_, row):
+        row.result.notes = [f"Structure {number} was left out." for number in range(41)]  # as stored with no severity
+    open_viewer(page, job)
+    assert page.locator("#viewer").bounding_box()["y"] < 400
+    page.get_by_text("38 more notes").click()
+    assert "Structure 40" in page.inner_text("#remarks")
+
+
+def test_a_flag_shows_its_structure_though_it_names_other_slices(page, served):
+    images = scene_images(SeriesDescription="flag from a source")
+    job = served.submit(images)
+    with served.row(images) as (_, row):
+        row.result.flags = [Flag("Heart", FlagKind.UNSURE, "Unsure.", (-30, -27), source="Ventricle_L").as_json()]
+    open_viewer(page, job)
+    page.get_by_role("button", name="Show").click()
+    wait_for_slice(page, "axial", "z = 6.0")
+    assert all(len(places_of(page, plane, HEART.color)) for plane in ("axial", "coronal", "sagittal"))
 
 
 def test_a_job_that_waits_for_the_clinics_set_has_the_button_that_it_names(browser, tmp_path):
     rule = "[[rules]]\nwith_clinic_set = true\nclinic_set_wait_seconds = 3600"
     with Served(tmp_path, rule) as served, visiting(browser, served.url, served.password) as page:
-        page.goto(f"/jobs/{served.submit(scene_images(), 'receiving')['id']}")
+        page.goto(f"/jobs/{served.submit(scene_images(), 'waiting_for_physician')['id']}")
         page.locator("#reason", has_text="press “Retry” to go on without it").wait_for()
         page.get_by_role("button", name="Retry").click()
         page.locator("h1 .done").wait_for()
         assert "without the clinic's set" in page.questions[0]
-
-
-def choose(page, structure, score):
-    page.get_by_role("group", name=f"Score of {structure}").get_by_label(score).check()
-
-
-def save(page, words="Saved."):
-    page.get_by_role("button", name="Save scores").click()
-    page.locator("#structures [role=status]", has_text=re.compile(f"^{words}")).wait_for()
 
 
 @pytest.fixture
@@ -224,7 +182,17 @@ def test_scores_are_saved_on_the_slice_and_a_returned_edit_shows_with_no_reload(
     del edited.ROIContourSequence[0].ContourSequence[2]
     served.send_back(edited)
     dice = peers.wait_for(lambda: served.job(images)["edits"])[0]["dice"]
-    assert dice < 0.95 and f"edited\t{dice:.3f}" in page.locator("#edits tbody tr").first.inner_text()
+    assert dice < 0.95 and f"edited\t{dice:.3f}" in page.locator(".received tbody tr").first.inner_text()
+    assert page.inner_text("#drawn") == "Drawn: the automatic contours."
+    page.get_by_label("Which contours").select_option(index=1)
+    page.locator("#drawn", has_text="the returned set").wait_for()
+    erased = dcmread(job["rtstruct_file"]).ROIContourSequence[0].ContourSequence[2].ContourData[2]
+    page.fill("#axial input", str(round((erased + 36) / 3)))
+    wait_for_slice(page, "axial", f"z = {erased:.1f}")
+    assert not len(places_of(page, "axial", HEART.color))
+    page.get_by_label("Which contours").select_option(index=0)
+    assert len(places_of(page, "axial", HEART.color))
+    page.fill("#axial input", "18")
 
     page.get_by_label("Reviewer").fill("<b>Zoë</b>")
     save(page)
@@ -239,30 +207,23 @@ def test_scores_are_saved_on_the_slice_and_a_returned_edit_shows_with_no_reload(
     row = page.locator("#trend tr", has_text="Heart")
     row.wait_for()
     cells = row.locator("td").all_inner_texts()
-    assert cells[:6] == ["scene", "1", "0", "1", "0", f"{dice:.3f}"] and cells[8] == "4.0 (n = 1)"
+    assert cells[:6] == ["4.0 (n = 1)", "1", "0", "1", "0", f"{dice:.3f}"] and "scene" in page.inner_text("#models")
     assert row.locator("svg circle").count() == 1
 
 
-def test_retry_and_resend_buttons_carry_a_failed_job_to_done(page, served):
-    images = [image for image in peers.series(12) if image.InstanceNumber != 5]
-    job = served.submit(images, "failed")
+def test_a_button_acts_only_when_its_question_is_accepted(page, served):
+    images = peers.series()
+    job = served.submit(images)
     page.goto(f"/jobs/{job['id']}")
-    assert page.inner_text("#reason")[:20] == job["reason"][:20] and "`" not in page.inner_text("main")
-    wait_for_slice(page, "axial", "of 11")
     page.agrees = False
-    for button in ("Dismiss", "Retry with gaps"):
-        page.get_by_role("button", name=button).click()
-    assert "Give up" in page.questions[0] and "near a gap may be wrong" in page.questions[1]
-    assert served.job(images)["timeline"] == job["timeline"]
+    page.get_by_role("button", name="Resend").click()
+    assert "again to every destination" in page.questions[0] and served.job(images)["timeline"] == job["timeline"]
     page.agrees = True
-    page.get_by_role("button", name="Retry with gaps").click()
-    page.locator("h1 .done").wait_for()  # the page follows the job by itself
-    [delivered] = served.data.results.rglob(f"*{job['id']:06d}*")
+    [delivered] = served.data.results.rglob(f"*{job['id']:06d}*.dcm")
     delivered.unlink()
     page.get_by_role("button", name="Resend").click()
     peers.wait_for(delivered.exists)
     page.locator("#timeline", has_text="Resent.").wait_for()
-    assert "again to every destination" in page.questions[-1]
 
 
 def test_deleted_images_give_a_message_and_leave_the_figures(page, served):
@@ -350,30 +311,6 @@ def test_a_search_finds_a_patient_by_name_and_date_and_keeps_them_out_of_the_add
     page.get_by_label("To", exact=True).fill("2001-01-01")
     page.get_by_role("button", name="Search").click()
     page.get_by_text("No job matches.").wait_for()
-
-
-def test_a_phone_shows_states_and_scores_beside_their_names_over_tls(browser, secure):
-    images = scene_images(SeriesDescription="Thorax_3mm_free_breathing_with_a_long_name_and_no_space")
-    job, url = secure.submit(images), f"https://127.0.0.1:{secure.port}"
-    phone = {"viewport": {"width": 390, "height": 800}, "ignore_https_errors": True}
-
-    def fits(selector):
-        box = page.locator(selector).first.bounding_box()
-        return box["x"] + box["width"] <= 390 == page.evaluate("document.documentElement.scrollWidth")
-
-    with visiting(browser, url, secure.password, **phone) as page:
-        page.goto("/")
-        assert fits("#list .done")
-        open_viewer(page, job)
-        name, scores = (page.locator(f".structure > {part}").first.bounding_box() for part in ("button", ".choices"))
-        assert fits(".structure > .choices") and abs(name["y"] - scores["y"]) < 10
-        choose(page, "Heart", "5")
-        page.get_by_label("Reviewer").fill("bo")
-        save(page)
-        with page.expect_download() as download:
-            page.get_by_role("link", name="Download RTSTRUCT").click()
-        assert dcmread(download.value.path()).SOPInstanceUID == job["rtstruct_uid"]
-    assert [(each["reviewer"], each["score"]) for each in secure.job(images)["scores"]] == [("bo", 5)]
 
 
 def test_the_viewer_recovers_from_an_outage_and_from_being_busy(page, served, monkeypatch):

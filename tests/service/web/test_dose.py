@@ -6,10 +6,9 @@ from contournode.config import load_config
 from contournode.service.checks.protocols import check_protocols
 from tests.dose.files import write_dose, write_plan
 from tests.service import peers
+from tests.service.web.browsers import launched, visiting
 from tests.service.web.scene import scene_images
 from tests.service.web.served import Served
-from tests.service.web.test_browser import browser as browser
-from tests.service.web.test_browser import visiting
 
 pytestmark = pytest.mark.slow
 
@@ -60,14 +59,14 @@ def test_a_rule_chooses_the_protocol_and_the_page_has_its_verdicts_and_downloads
     assert planned.get(f"{planned.page}/report.pdf?plan=7").status == 404
 
 
-def test_a_curve_can_be_picked_and_read_on_the_page_and_in_the_saved_report(planned, browser, tmp_path):
+def test_a_curve_can_be_picked_and_read_on_the_page_and_in_the_saved_report(planned, tmp_path):
     def reading(page):
         page.get_by_role("button", name="None").click()
         page.locator("dvh-plot .list label", has_text="Heart").first.click()
         page.get_by_label("Read at").fill("10")
         return page.locator("dvh-plot .plot polyline").count(), "".join(page.locator(".reading").all_inner_texts())[:6]
 
-    with visiting(browser, planned.url, planned.password) as page:
+    with launched("chromium") as browser, visiting(browser, planned.url, planned.password) as page:
         page.goto(planned.page)
         assert reading(page) == (1, "100.0%")
     (tmp_path / "report.html").write_text(planned.get(f"{planned.page}/report.html").text)

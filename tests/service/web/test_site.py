@@ -15,7 +15,8 @@ from contournode.service.web.server import MAX_CONNECTIONS
 from contournode.storage.spool import SeriesFolder
 from tests.service.peers import free_port, series, wait_for
 from tests.service.rigs import destination
-from tests.service.sketcher import exported
+from tests.service.sketcher import exported, shifted
+from tests.service.web.scene import PIPE, scene_images
 from tests.service.web.served import Served
 
 
@@ -106,6 +107,23 @@ def test_a_retry_is_refused_unless_the_page_that_asked_knew_of_the_approval(serv
     wait_for(lambda: served.job(images)["has_approved_set"])
     assert "An approved set has come back" in served.press(job, "retry").text
     assert served.press(job, "retry", despite_approval="on").status == 303
+
+
+@pytest.mark.slow
+def test_a_received_set_is_drawn_as_far_as_it_fits_and_only_on_its_own_job(served, job):
+    images = scene_images()
+    mine = served.submit(images)
+    served.send_back(shifted(exported(mine["rtstruct_file"]), 0, roi=1, z_mm=1.4))
+    [returned] = wait_for(lambda: served.job(images)["returned"])
+
+    def ask(of, path):
+        return served.get(f"/jobs/{of['id']}/{path}edition={served.edition(of)}&set={returned['id']}")
+
+    layout = json.loads(ask(mine, "layout?").text)
+    assert ([each["name"] for each in layout["structures"]], layout["not_drawn"]) == (["Heart", "GTV"], [PIPE.name])
+    ours, theirs = json.loads(ask(mine, "axial/17?window=soft&").text)["paths"]
+    assert ours[0] and theirs[0] == ours[0]
+    assert ask(job, "layout?").status == 404
 
 
 def test_stalled_clients_block_no_one(served):

@@ -11,8 +11,9 @@ const editionOf = (page) => page.querySelector("main").dataset.edition;
 function morph(shown, fresh) {
   if (shown.isEqualNode(fresh)) return;
   if (shown.nodeType !== Node.ELEMENT_NODE) return void (shown.data = fresh.data);
-  for (const name of shown.getAttributeNames()) if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) shown.setAttribute(name, value);
+  const isOurs = (name) => name !== "open"; // the reader opens and closes a <details>
+  for (const name of shown.getAttributeNames()) if (isOurs(name) && !fresh.hasAttribute(name)) shown.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (isOurs(name)) shown.setAttribute(name, value);
   const rest = [...shown.childNodes];
   for (const child of [...fresh.childNodes]) {
     const place = (child.id ? rest : rest.slice(0, 1)).findIndex((each) => each.id === child.id && each.nodeName === child.nodeName);

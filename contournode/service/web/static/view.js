@@ -45,18 +45,29 @@ export class View {
     return this.plane.positions_mm[this.index];
   }
 
+  get #wanted() {
+    return [this.index, this.#viewer.preset, this.#viewer.received.id].join();
+  }
+
+  // Until a newly chosen set's paths have come, those in hand are another set's.
+  get #outlines() {
+    const { set, paths } = this.#shown;
+    const inHand = this.#viewer.drawn.filter(({ side }) => side === 0 || set === this.#viewer.received.id);
+    return inHand.map((structure) => [structure, paths[structure.side][structure.number]]);
+  }
+
   // One request at a time: slices that are scrolled past while it is under way are never asked for.
   async load() {
     if (this.#isLoading) return;
     this.#isLoading = true;
     this.figure.ariaBusy = true;
     try {
-      while (this.#shown?.index !== this.index || this.#shown.preset !== this.#viewer.preset) {
-        const [index, preset] = [this.index, this.#viewer.preset];
-        const { png, paths } = await this.#viewer.fetch(`${this.name}/${index}`, { window: preset });
+      while (this.#shown?.key !== this.#wanted) {
+        const [key, index, set] = [this.#wanted, this.index, this.#viewer.received.id];
+        const { png, paths } = await this.#viewer.fetch(`${this.name}/${index}`, { window: this.#viewer.preset, set });
         const image = await createImageBitmap(new Blob([Uint8Array.from(atob(png), (byte) => byte.charCodeAt(0))]));
         this.#shown?.image.close();
-        this.#shown = { index, preset, image, paths: paths.map((path) => new Path2D(path)) };
+        this.#shown = { key, index, set, image, paths: paths.map((ofSet) => ofSet.map((path) => new Path2D(path))) };
         this.draw();
       }
     } finally {
@@ -68,7 +79,7 @@ export class View {
     const canvas = this.#canvas;
     if (!this.#shown || !canvas.clientWidth) return;
     const { across, down, sign, through, positions_mm, box_mm: [left, top, width, height] } = this.plane;
-    const { index, image, paths } = this.#shown;
+    const { index, image } = this.#shown;
     const point = this.#viewer.pointMm;
     const [u, v] = [point[across], sign * point[down]];
     const scale = this.#viewer.zoom * Math.min(canvas.clientWidth / width, canvas.clientHeight / height);
@@ -97,7 +108,12 @@ export class View {
     const ticks = `M${u - gap} ${v}h${-arm}M${u + gap} ${v}h${arm}M${u} ${v - gap}v${-arm}M${u} ${v + gap}v${arm}`;
     stroke(new Path2D(ticks), "#000a", 3);
     stroke(new Path2D(ticks), "#fffc", 1);
-    for (const each of this.#viewer.drawn) stroke(paths[each.number], `rgb(${each.color})`, each === this.#viewer.chosen ? 3 : 1.6);
+    for (const [each, path] of this.#outlines) {
+      const isDashed = each.side === 1 && this.#viewer.isOverlay;
+      pen.setLineDash(isDashed ? [4 / scale, 6 / scale] : []);
+      stroke(path, `rgb(${each.color})`, (each === this.#viewer.chosen ? 3 : 1.6) + (isDashed ? 0.8 : 0));
+    }
+    pen.setLineDash([]);
     this.#names.textContent = "";
     const place = `${"xyz"[through]} = ${positions_mm[index].toFixed(1)} mm`;
     this.figure.querySelector("output").value = `${place} · ${index + 1} of ${positions_mm.length}`;
@@ -131,8 +147,8 @@ export class View {
     if (!this.#shown) return;
     const pen = this.#canvas.getContext("2d");
     pen.lineWidth = 2 * REACH_PIXELS * this.#toMm.a;
-    const isHere = ({ number }) => pen.isPointInStroke(this.#shown.paths[number], offsetX * devicePixelRatio, offsetY * devicePixelRatio);
-    this.#names.textContent = this.#viewer.drawn.filter(isHere).map(({ name }) => name).reverse().join(", ");
+    const here = this.#outlines.filter(([, path]) => pen.isPointInStroke(path, offsetX * devicePixelRatio, offsetY * devicePixelRatio));
+    this.#names.textContent = here.map(([{ name, side }]) => (side ? `${name} (received)` : name)).reverse().join(", ");
   }
 
   #onClick(event) {

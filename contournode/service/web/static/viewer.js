@@ -6,6 +6,7 @@ import { View } from "./view.js";
 const RETRY_MS = 2000;
 
 const root = document.getElementById("viewer");
+const choice = root.querySelector("[name=set]");
 const control = (name) => root.querySelector(`[name=${name}]:checked`);
 const middleOf = (items) => items[Math.floor(items.length / 2)];
 
@@ -13,14 +14,18 @@ function nearest(values, wanted) {
   return values.reduce((best, value, index) => (Math.abs(value - wanted) < Math.abs(values[best] - wanted) ? index : best), 0);
 }
 
-// Never fails: it asks again by itself after a passing fault, and at the press of a button after any other.
-async function fetchJson(path, fields = {}) {
+async function askFor(path, fields = {}) {
   const query = new URLSearchParams({ edition: document.querySelector("main").dataset.edition, ...fields });
+  return (await askNode(`/jobs/${root.dataset.job}/${path}?${query}`)).json();
+}
+
+// Never fails: it asks again by itself after a passing fault, and at the press of a button after any other.
+async function fetchJson(path, fields) {
   const message = root.querySelector(".message");
   const [words, button] = message.children;
   for (;;) {
     try {
-      const answer = await (await askNode(`/jobs/${root.dataset.job}/${path}?${query}`)).json();
+      const answer = await askFor(path, fields);
       message.hidden = true;
       root.ariaBusy = false;
       return answer;
@@ -31,10 +36,14 @@ async function fetchJson(path, fields = {}) {
   }
 }
 
-// The job log knows only the node's structures, but a set may hold the clinic's too.
-function newRow(name) {
-  const group = document.getElementById("clinics-own");
-  const row = group.appendChild(group.querySelector("template").content.firstElementChild.cloneNode(true));
+// A structure's place in a picture's paths is [side][number], where side is 0 for the node's set and 1 for a received one.
+function structuresOf(layout, side) {
+  const all = layout.structures.map((each, number) => ({ ...each, side, number, anchor_mm: middleOf(each.centres_mm) }));
+  return all.filter((each) => each.anchor_mm);
+}
+
+function newRow(group, name) {
+  const row = group.appendChild(document.getElementById("new-row").content.firstElementChild.cloneNode(true));
   [row.firstChild.ariaLabel, row.lastChild.textContent, group.hidden] = [`Draw ${name}`, name, false];
   return row;
 }
@@ -42,20 +51,28 @@ function newRow(name) {
 class Viewer {
   chosen = null;
   fetch = fetchJson;
+  received = { id: "", structures: [] };
+  isOverlay = false;
+  #automatic;
   #layout;
   #views;
 
   constructor(layout) {
     this.#layout = layout;
-    this.structures = layout.structures.map((each, number) => ({ ...each, number, anchor_mm: middleOf(each.centres_mm) }));
+    this.#automatic = structuresOf(layout, 0);
     this.#views = Object.fromEntries(Object.entries(layout.planes).map(([name, plane]) => [name, new View(this, name, plane)]));
     for (const view of Object.values(this.#views)) view.index = Math.floor(view.plane.positions_mm.length / 2);
-    for (const structure of this.structures) this.#connectRow(structure);
+    const rows = [...document.querySelectorAll(".structure")];
+    for (const structure of this.#automatic) {
+      // The job log knows only the node's structures, but its set may hold the clinic's too.
+      const row = rows.find((each) => each.dataset.name === structure.name);
+      this.#connectRow(structure, row ?? newRow(document.getElementById("clinics-own"), structure.name));
+    }
     for (const box of document.querySelectorAll(".legend summary input")) this.#connectGroup(box);
     for (const button of document.querySelectorAll("button[data-z]")) this.#connectFlag(button);
-    root.querySelector("header").addEventListener("change", () => this.update());
-    const drawn = this.structures.filter((structure) => structure.anchor_mm);
-    const heart = drawn.find((structure) => /heart/i.test(structure.name)) ?? drawn[0];
+    root.querySelector("header").addEventListener("change", (event) => (event.target === choice ? this.#showChoice() : this.update()));
+    document.addEventListener("click", ({ target }) => target.dataset.set && this.#overlay(target.dataset.set));
+    const heart = this.#automatic.find((structure) => /heart/i.test(structure.name)) ?? this.#automatic[0];
     if (heart) this.moveTo(heart.anchor_mm);
     else this.update();
   }
@@ -75,7 +92,8 @@ class Viewer {
 
   // From the bottom up. What is derived comes later in a set, and must not hide its source, as Lungs-GTV would the GTV.
   get drawn() {
-    const shown = control("contours") ? this.structures.filter((each) => each.box?.checked) : [];
+    const sets = [...this.received.structures, ...(this.received.id && !this.isOverlay ? [] : this.#automatic)];
+    const shown = control("contours") ? sets.filter((each) => each.box.checked) : [];
     return shown.reverse().sort((one, other) => (one === this.chosen) - (other === this.chosen));
   }
 
@@ -83,7 +101,7 @@ class Viewer {
   moveTo([x, y, z], still = null) {
     const { axial, coronal, sagittal } = this.#views;
     const indices = new Map([
-      [axial, nearest(this.#layout.heights_mm, z - this.#riseMm(x, y))],
+      [axial, this.#sliceOf([x, y, z])],
       [coronal, nearest(coronal.plane.positions_mm, y)],
       [sagittal, nearest(sagittal.plane.positions_mm, x)],
     ]);
@@ -98,14 +116,52 @@ class Viewer {
     }
   }
 
+  #sliceOf([x, y, z]) {
+    return nearest(this.#layout.heights_mm, z - this.#riseMm(x, y));
+  }
+
   // How far a tilted slice lies above its height at the origin.
   #riseMm(x, y) {
     return this.#layout.slopes[0] * x + this.#layout.slopes[1] * y;
   }
 
-  #connectRow(structure) {
-    if (!structure.anchor_mm) return;
-    const row = [...document.querySelectorAll(".structure")].find((each) => each.dataset.name === structure.name) ?? newRow(structure.name);
+  #overlay(id) {
+    choice.value = `${id} both`;
+    root.scrollIntoView({ block: "nearest" });
+    this.#showChoice();
+  }
+
+  // The key under the controls says what is drawn, and changes only together with it.
+  async #showChoice() {
+    const wanted = choice.value;
+    const [id, both] = wanted.split(" ");
+    let problem = "";
+    if (id !== this.received.id) {
+      const layout = id ? await askFor("layout", { set: id }).catch((error) => error) : { structures: [], not_drawn: [] };
+      if (choice.value !== wanted) return;
+      if (layout instanceof Error) [choice.value, problem] = ["", layout.message];
+      this.#receive(problem ? "" : id, problem ? { structures: [], not_drawn: [] } : layout);
+    }
+    this.isOverlay = Boolean(both && !problem);
+    const { notDrawn } = this.received;
+    if (notDrawn?.length) problem = `Not drawn, since they do not lie on this CT's slices: ${notDrawn.join(", ")}.`;
+    document.getElementById("drawn").textContent = choice.selectedOptions[0].dataset.key;
+    document.getElementById("not-drawn").textContent = problem;
+    document.querySelector(".legend").classList.toggle("received-only", Boolean(this.received.id) && !this.isOverlay);
+    this.update();
+  }
+
+  #receive(id, layout) {
+    const group = document.getElementById("received-rows");
+    for (const row of group.querySelectorAll(".structure")) row.remove();
+    [group.hidden, group.querySelector("input").checked] = [true, true];
+    group.querySelector("bdi").textContent = choice.selectedOptions[0].dataset.label;
+    this.received = { id, structures: structuresOf(layout, 1), notDrawn: layout.not_drawn };
+    for (const structure of this.received.structures) this.#connectRow(structure, newRow(group, structure.name));
+    group.parentElement.scrollTop = 0;
+  }
+
+  #connectRow(structure, row) {
     const [box, button] = row.children;
     Object.assign(structure, { row, box });
     row.style.setProperty("--color", `rgb(${structure.color})`);
@@ -125,32 +181,37 @@ class Viewer {
   }
 
   #choose(structure) {
+    this.chosen?.row.classList.remove("chosen");
     this.chosen = structure;
-    for (const each of this.structures) each.row?.classList.toggle("chosen", each === structure);
-    if (!structure?.row) return;
+    if (!structure) return;
+    if (structure.side === 0 && this.received.id && !this.isOverlay) this.#overlay(this.received.id);
     structure.box.checked = root.querySelector("[name=contours]").checked = structure.row.closest("details").open = true;
+    structure.row.classList.add("chosen");
     structure.row.scrollIntoView({ block: "nearest" });
   }
 
   // Each press shows the middle of the flag's next run of neighbouring slices.
   #connectFlag(button) {
     const { axial } = this.#views;
+    const structure = this.#automatic.find((each) => each.name === button.dataset.structure);
+    const centres = structure?.centres_mm ?? [];
+    const held = centres.map((centre) => this.#sliceOf(centre));
     const heights = button.dataset.z.split(" ").filter(Boolean).map(Number);
-    const slices = heights.map((z) => nearest(axial.plane.positions_mm, z)).sort((one, other) => one - other);
+    let slices = heights.map((z) => nearest(axial.plane.positions_mm, z));
+    // A flag about pieces may point at a gap, or at a piece that was dropped. Any other must show its structure.
+    if (structure && button.dataset.kind !== "pieces") slices = slices.map((slice) => held[nearest(held, slice)]);
     const runs = [];
-    for (const slice of slices) {
+    for (const slice of [...new Set(slices)].sort((one, other) => one - other)) {
       if (slice - runs.at(-1)?.at(-1) <= 1) runs.at(-1).push(slice);
       else runs.push([slice]);
     }
-    const structure = this.structures.find((each) => each.name === button.dataset.structure);
     let presses = 0;
-    button.disabled = false;
+    button.disabled = !runs.length && !structure;
     button.addEventListener("click", () => {
       this.#choose(structure);
       if (runs.length) {
         axial.index = middleOf(runs[presses++ % runs.length]);
-        const centres = structure?.centres_mm ?? [];
-        this.moveTo(centres[nearest(centres.map(([, , z]) => z), this.pointMm[2])] ?? this.pointMm, axial);
+        this.moveTo(centres[nearest(held, axial.index)] ?? this.pointMm, axial);
       } else {
         this.moveTo(structure.anchor_mm);
       }
