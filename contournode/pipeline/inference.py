@@ -98,7 +98,7 @@ def _segment(
     with found.timed("networks"):
         *earlier, logits = model.segment_by_stage(found.image, corners_mm, narrowing=narrowing)
         # Where half precision has overflowed, no label wins, and an organ would only seem to end there.
-        if not (logits.values.amax().isfinite() and logits.values.amin().isfinite()):
+        if not logits.values.amax(0).float().sum().isfinite():
             raise UnsafeScanError(
                 f"The model {model.version} gave values that are not numbers; "
                 'set device = "cpu" if it ran on a GPU, or else train it again.'

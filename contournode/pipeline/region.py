@@ -88,22 +88,26 @@ class Region:
 
 
 def holes_in_slices(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    spaces, count = ndimage.label(~mask, IN_SLICE)
-    enclosed = np.ones(count + 1, bool)
-    for edge in (0, spaces[:, 0], spaces[:, -1], spaces[:, :, 0], spaces[:, :, -1]):
-        enclosed[edge] = False
-    return np.asarray(enclosed[spaces])
+    # Framed and laid end to end, the slices share one outside, which is the first space that is met.
+    framed = np.pad(~mask, ((0, 0), (1, 0), (1, 1)), constant_values=True)
+    spaces, _ = ndimage.label(np.pad(framed.reshape(-1, framed.shape[2]), ((0, 1), (0, 0)), constant_values=True))
+    return np.asarray(spaces[:-1].reshape(framed.shape)[:, 1:, 1:-1] > 1)
 
 
 def dilated(mask: NDArray[np.bool_], pixels: int = 1, slices: int = 0) -> NDArray[np.bool_]:
-    """Dilate by a box. Shifts are many times quicker than a general filter."""
-    wider = mask.copy()
-    for axis, steps in enumerate((slices, pixels, pixels)):
-        along = wider.swapaxes(0, axis)
-        for _ in range(steps):
-            along[1:] |= along[:-1]
-            along[:-1] |= along[1:]
-    return wider
+    """Dilate by a box. Shifts that double the reach each time are many times quicker than a general filter."""
+    wider = mask
+    for axis, radius in enumerate((slices, pixels, pixels)):
+        reached = 0
+        while reached < radius:
+            # Longer steps would leave gaps beside the edge, where the run so far is cut short.
+            step = min(reached + 1, radius - reached)
+            low, high = ((slice(None),) * axis + (part,) for part in (slice(-step), slice(step, None)))
+            narrower, wider = wider, wider.copy()
+            wider[high] |= narrower[low]
+            wider[low] |= narrower[high]
+            reached += step
+    return wider.copy() if wider is mask else wider
 
 
 def eroded(mask: NDArray[np.bool_], pixels: int = 1) -> NDArray[np.bool_]:

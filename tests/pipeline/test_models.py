@@ -65,7 +65,7 @@ def test_a_third_model_adds_structures_in_several_pieces_that_overlap_others(hu,
 
 def test_only_the_models_that_are_needed_run_and_tiles_change_nothing(hu, tmp_path, monkeypatch):
     folder = write_density_model(tmp_path / "implants", {"Coils": COILS_HU})
-    monkeypatch.setattr(network, "_BYTES_AT_ONCE", 12_000_000)
+    monkeypatch.setattr(network, "_BYTES_AT_ONCE", 6_000_000)
     passes, one_pass = [], network.Network._in_one_pass
     monkeypatch.setattr(network.Network, "_in_one_pass", lambda *args: passes.append(args[0]) or one_pass(*args))
     result = contour(hu, ["Coils"], extra_models=[folder])

@@ -68,11 +68,11 @@ def _inside(hu: NDArray[np.float32], in_organs: Mask, cut_edge: Mask, pixel_mm: 
     """The patient, and the hardware that was taken off the skin."""
     solid = dilated(eroded(hu > _SOLID_HU)) | in_organs
     solid |= holes_in_slices(solid)
-    solid |= _pockets(hu, solid, pixel_mm)
-    solid |= holes_in_slices(solid)
-    streaked = dilated(
-        (hu > _METAL_HU) & eroded(_closed(solid, _WIDE_PIXELS), _THICKEST_HARDWARE_PIXELS), _STREAK_PIXELS
-    )
+    if (pockets := _pockets(hu, solid, pixel_mm)).any():
+        solid |= pockets | holes_in_slices(solid | pockets)
+    streaked = hu > _METAL_HU
+    if streaked.any():
+        streaked = dilated(streaked & eroded(_closed(solid, _WIDE_PIXELS), _THICKEST_HARDWARE_PIXELS), _STREAK_PIXELS)
     dense, rib_cage = (hu > _HARDWARE_HU) & ~in_organs, dilated(in_organs, _RIB_CAGE_PIXELS)
     hardware = _bare_pieces(dense, solid, rib_cage) & ~streaked & ~cut_edge
     rest = dilated(eroded(solid & ~dilated(hardware), 2), 2)
@@ -87,8 +87,13 @@ def _inside(hu: NDArray[np.float32], in_organs: Mask, cut_edge: Mask, pixel_mm: 
 def _pockets(hu: NDArray[np.float32], solid: Mask, pixel_mm: float) -> Mask:
     """Air under the skin, with the skin over it. A mask or a sheet that encloses air is thinner, or denser."""
     flesh = hu > _SKIN_HU
-    walls = flesh & (ndimage.uniform_filter(hu.clip(AIR_HU, 0), (1, 3, 3)) > _THINNEST_SKIN_HU)
-    air = holes_in_slices(walls | solid) & ~solid
+    tissue = hu.clip(AIR_HU, 0).astype(np.int16)
+    rows = tissue[:, :-2] + tissue[:, 1:-1] + tissue[:, 2:]
+    walls = solid.copy()
+    walls[:, 1:-1, 1:-1] |= flesh[:, 1:-1, 1:-1] & (
+        rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:] > 9 * _THINNEST_SKIN_HU
+    )
+    air = holes_in_slices(walls)
     if not air.any():
         return air
     pockets, count = ndimage.label(dilated(air, 2) & ~solid & (air | flesh), IN_SLICE)
@@ -98,7 +103,7 @@ def _pockets(hu: NDArray[np.float32], solid: Mask, pixel_mm: float) -> Mask:
     is_skin = np.bincount(owners, hu[is_wall] > _HARDWARE_HU, count + 1) < 0.2 * sizes
     is_low = np.broadcast_to(_beside_the_couch(solid | air, flesh, round(_BY_THE_COUCH_MM / pixel_mm)), air.shape)
     is_skin &= np.bincount(owners, is_low[is_wall], count + 1) < 0.3 * sizes
-    return np.asarray(is_skin[pockets])
+    return np.asarray(is_skin.take(pockets))
 
 
 def _beside_the_couch(solid: Mask, flesh: Mask, pixels: int) -> Mask:
@@ -128,7 +133,9 @@ def _bare_pieces(dense: Mask, solid: Mask, rib_cage: Mask) -> Mask:
     sizes = np.bincount(owners, minlength=1)
     is_bare = np.bincount(owners, ~eroded(solid, 2)[dense], 1) > 0.2 * sizes
     is_bare &= np.bincount(owners, rib_cage[dense], 1) < 0.7 * sizes
-    return np.asarray(is_bare[pieces] & ~eroded(solid, _THICKEST_HARDWARE_PIXELS))
+    bare = np.zeros_like(dense)
+    bare[dense] = is_bare[owners]
+    return np.asarray(bare & ~eroded(solid, _THICKEST_HARDWARE_PIXELS))
 
 
 def _channels(inside: Mask, hu: NDArray[np.float32], in_organs: Mask, slices: int) -> Mask:
@@ -155,12 +162,15 @@ def _between(mask: Mask, slices: int) -> Mask:
 
 
 def _pieces_holding(mask: Mask, seeds: Mask, touching: Mask | None = None) -> Mask:
-    kept = np.zeros_like(mask)
-    if (box := bounding_box(mask)) is not None:
-        pieces, count = ndimage.label(mask[box], touching)
+    kept, seeds = np.zeros_like(mask), seeds & mask
+    # Within slices, only those that hold a seed matter.
+    slices = np.flatnonzero(seeds.any(axis=(1, 2))) if touching is IN_SLICE else np.arange(len(mask))
+    if seeds.any() and (box := bounding_box(mask)) is not None:
+        block = slices, box[1], box[2]
+        pieces, count = ndimage.label(mask[block], touching)
         is_seeded = np.zeros(count + 1, bool)
-        is_seeded[pieces[(seeds & mask)[box]]] = True
-        kept[box] = is_seeded[pieces]
+        is_seeded[pieces[seeds[block]]] = True
+        kept[block] = mask[block] if is_seeded[1:].all() else is_seeded.take(pieces)
     return kept
 
 
