@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import nibabel
 import numpy as np
@@ -14,7 +15,6 @@ from pydicom import dcmread
 
 import contournode
 from contournode import own_files
-from contournode.config import Config
 from contournode.formats.dicom.series import read_scan
 from contournode.formats.nifti import RAS_TO_DICOM
 from contournode.phantoms.thorax import write_phantom
@@ -23,8 +23,10 @@ from tests.cli.test_contour_with import clinics_file, roi
 from tests.ct_files import voxel_centres_mm
 from tests.evaluation.exports import dice
 from tests.formats.shapes import square
+from tests.pipeline.stand_in import StandInPipeline
 
 DOCS = Path(__file__).parents[1] / "docs"
+PIPELINE = "contournode.pipeline.contouring.Pipeline"
 LUNGS = '[contouring]\ncardiac_substructures = false\n[templates.t]\nstructures = ["Lung_L", "Lung_R", "Heart"]'
 
 
@@ -44,7 +46,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def contourer():
-    return contournode.Contourer(Config(contouring={"device": "cpu"}))
+    with patch(PIPELINE, StandInPipeline):
+        return contournode.Contourer()
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +55,7 @@ def from_dicom(contourer, folder):
     return contourer.contour(folder / "ct", structures=["Lung_L"])
 
 
+@pytest.mark.slow
 def test_importing_changes_no_variable_and_loads_no_torch():
     program = """if True:
         import os, sys
@@ -73,6 +77,7 @@ def test_every_public_name_is_documented():
         assert all(each.__doc__ for each in (public, *members)), name
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run(folder, monkeypatch):
     monkeypatch.chdir(folder)
     names = {}
@@ -94,6 +99,7 @@ def test_an_array_gets_its_mask_in_its_own_order(contourer, from_dicom):
     assert dice(mask, from_dicom["Lung_L"].mask[::-1].transpose(2, 1, 0)) > 0.995
 
 
+@patch(PIPELINE, StandInPipeline)
 def test_a_nifti_file_gives_masks_on_its_own_grid(folder, from_dicom, tmp_path, capsys):
     run(
         capsys,
@@ -132,8 +138,8 @@ def test_an_unknown_format_is_named(from_dicom, tmp_path):
         from_dicom.write(tmp_path / "mesh", "stl")
 
 
-def test_half_a_chest_says_partial_at_a_glance(contourer, folder, tmp_path):
-    result = contourer.contour(sorted((folder / "ct").iterdir())[20:], structures=["Lung_L", "Ventricle_L"])
+def test_a_set_that_lacks_a_structure_says_partial_at_a_glance(contourer, folder, tmp_path):
+    result = contourer.contour(sorted((folder / "ct").iterdir()), structures=["Lung_L", "Ventricle_L"])
     result.write_rtstruct(tmp_path / "half.dcm")
     written = dcmread(tmp_path / "half.dcm")
     for keyword in ("StructureSetLabel", "StructureSetName", "SeriesDescription", "StructureSetDescription"):

@@ -21,6 +21,7 @@ from contournode.training.case import Case
 _STEPS = 5
 _MARGIN_MM = 15
 _NO_HARM_DICE = 0.001  # a loss this small is a handful of voxels
+_LEAST_GAIN_DICE = 0.002  # for less, a group is not worth its time
 # The cardiac paper's three groups, and the lungs. Any other structure is a group of its own.
 _GROUPS = (
     (*CORONARIES, "V_Pulmonary"),
@@ -66,7 +67,7 @@ def tune_crf(model: Model, cases: Sequence[Case], device: torch.device, on_trial
     groups = _groups_of(labels)
     without = score({})
     leading = dict.fromkeys(groups, (-np.inf, _START))
-    harmless = dict.fromkeys(groups, (0.0, _OFF))
+    harmless = dict.fromkeys(groups, (_LEAST_GAIN_DICE, _OFF))
     for change in _CHANGES:
         # Groups are refined independently, so one pass tries a candidate for each.
         tried = {group: Kernels(**kernels.model_dump() | change) for group, (_, kernels) in leading.items()}

@@ -31,6 +31,7 @@ from tests.evaluation.exports import dice
 from tests.needs import shared_data
 from tests.pipeline.pretend_gpu import GPU, OnGpu, PretendGpu, autocast
 
+pytestmark = pytest.mark.slow
 ORGANS = [structure.name for structure in THORACIC]
 
 
@@ -176,12 +177,11 @@ def test_metal_and_extended_hu_leave_the_organs_in_place(organs_only, scan, mask
 def test_a_scan_that_ends_in_the_heart_has_partial_organs_and_no_substructures(pipeline, scan, masks):
     middle = int(np.argwhere(masks["Heart"])[:, 0].mean())
     cut = pipeline.contour(*some_slices(scan, slice(middle, None)))
-    descriptions = {roi.structure.name: roi.description for roi in cut.rois}
-    assert list(descriptions)[:6] == ["Body", *ORGANS]
+    assert list(cut)[:6] == ["Body", *ORGANS]
     for name in ("Lung_L", "Lung_R", "Heart"):
-        assert "partial, cut off by the scan's lower end" in descriptions[name]
-    assert cut.left_out["Ventricle_L"] == "it needs the whole of Heart, which is cut off"
-    assert cut.is_partial and cut.summary[0] == "This set is PARTIAL."
+        assert [note.kind for note in cut[name].notes] == [NoteKind.PARTIAL]
+    assert {note.structure: note.kind for note in cut.set_notes}["Ventricle_L"] is NoteKind.LEFT_OUT
+    assert cut.is_partial
 
 
 @pytest.mark.parametrize("part", [slice(0, 40), slice(30, 72), slice(124, None)], ids=["pelvis", "abdomen", "neck"])

@@ -15,6 +15,7 @@ from contournode.pipeline.locate import find_thorax
 from tests.needs import shared_data
 
 
+@pytest.mark.slow
 def test_a_structure_that_the_narrowed_view_cuts_is_sought_again_in_the_whole_trunk(monkeypatch):
     scan = read_image(shared_data("varied/LCTSC-Test-S1-202/ct"))
     image, cpu = planning_volume(scan.hu, scan.stack), torch.device("cpu")

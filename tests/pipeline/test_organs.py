@@ -6,7 +6,7 @@ from contournode.errors import UnsafeScanError
 from contournode.pipeline.checks.impossible import impossible
 from contournode.pipeline.shapes.heart import with_a_flat_top
 from contournode.pipeline.shapes.predicted import postprocessed
-from contournode.results import FlagKind
+from contournode.results import FlagKind, NoteKind
 from tests.pipeline.shapes import GRID, ball, column, region, regions, uniform_image
 
 
@@ -18,7 +18,7 @@ def test_a_broken_esophagus_is_bridged_and_says_so():
     broken = region(column(0, 0, 7, (-60, -10)), column(6, 4, 7, (10, 70)))
     esophagus = postprocessed({"Esophagus": broken})["Esophagus"]
     assert (pieces(broken), pieces(esophagus)) == (2, 1)
-    assert "interpolated over 21 mm" in esophagus.notes[0].text
+    assert [note.kind for note in esophagus.notes] == [NoteKind.INTERPOLATED]
     assert esophagus.volume_ml < 1.1 * broken.volume_ml
 
 

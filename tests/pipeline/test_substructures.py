@@ -10,6 +10,7 @@ from contournode.geometry.contours import Roi, rasterise, volume_ml
 from contournode.pipeline.checks.impossible import impossible
 from contournode.pipeline.shapes.coronaries import Tube
 from contournode.pipeline.shapes.predicted import shapes_from
+from contournode.results import NoteKind
 from contournode.training.recipe import load_recipe
 from contournode.training.selection import TrainingSplit
 from tests.ct_files import make_stack
@@ -82,7 +83,7 @@ def test_unseen_coronaries_follow_their_grooves_and_say_so():
         assert KDTree(found.tubes[name].centreline_mm).query(COURSES[name])[0].mean() < 7
         assert found.tubes[name].length_mm == pytest.approx(Tube(COURSES[name], 1).length_mm, rel=0.2)
         assert found.tubes[name].seen_share < 0.5
-        assert "groove" in findings(found.tubes).notes(name)[0].text
+        assert [note.kind for note in findings(found.tubes).notes(name)] == [NoteKind.GUESSED]
 
 
 @pytest.mark.parametrize(("lowest_seen_mm", "most_mm", "is_guess"), [(-99, 2.5, False), (19, 7, True)])
