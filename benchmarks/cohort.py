@@ -3,13 +3,16 @@
     python -m benchmarks.cohort real EXPORT_FOLDER [--workers N]
     python -m benchmarks.cohort growth [1000 10000]
 
-A stand-in patient is two small CT slices. The indexing, pairing, workers, journal, spreadsheets and summary are the
-real ones; 41 rows of made-up values take the place of the contouring and the dose.
+`real` runs the command itself: once to contour, and again for new metrics, for a protocol, and with nothing changed.
+In `growth` a patient is two small CT slices. The indexing, the record, the workers, the journal, the spreadsheets and
+the summary are the real ones; 41 rows of made-up values take the place of the contouring and the dose.
 """
 
 import argparse
 import multiprocessing
 import resource
+import subprocess
+import sys
 import tempfile
 import time
 import zlib
@@ -19,35 +22,43 @@ from pathlib import Path
 
 import numpy as np
 
-from contournode.cohort.export import Export
-from contournode.cohort.pairing import Inventory, pair
+from contournode.cohort.analysis import CohortAnalysis, PatientTask
+from contournode.cohort.choosing import choose
+from contournode.cohort.export_folder import ExportFolder
+from contournode.cohort.journal import PatientMeasurement, PatientOutcome
+from contournode.cohort.kept import KeptContours, KeptCt, KeptPatient
+from contournode.cohort.layout import StudyFolder
+from contournode.cohort.measuring import measured_for
 from contournode.cohort.running import run_cohort
-from contournode.cohort.study import Outcome, Patient, Study
-from contournode.cohort.workers import LocalWorkers, affordable_workers
-from contournode.dose.metrics import USUAL_METRICS
+from contournode.cohort.workers import LocalWorkers
 from contournode.geometry.grids import Grid
 from contournode.phantoms.thorax import ct_images
+from contournode.record.headers import read_objects
 
-METRICS = tuple(USUAL_METRICS.split(","))
 _STRUCTURES = 41
+_RERUNS = {
+    "first run": [],
+    "new metrics": ["--metrics", "Mean[Gy],D2%[Gy],V10Gy[%],V25Gy[cc],V40Gy[%]"],
+    "a protocol": ["--protocol", "lung_conventional"],
+    "nothing new": ["--protocol", "lung_conventional"],
+}
 
 
-class StandInStudy(Study):
-    def model_version(self) -> str:
-        return "stand-in"
-
-    def measure(self, patient: Patient) -> Outcome:
-        ct = pair(Inventory.of(patient.files, patient.id)).ct
-        random = np.random.default_rng(zlib.crc32(patient.id.encode()))
-        values = random.lognormal(2, 0.3, (_STRUCTURES, 1 + len(METRICS))).round(4).tolist()
-        common = {"patient_id": patient.id, "ct_series_uid": ct.uid, "dose_uid": ct.uid, "cut_off": "no"}
-        return Outcome(
-            [
-                {**common, "model_version": "stand-in", "structure": f"S{number}"}
-                | dict(zip(("volume_ml", *METRICS), own, strict=True))
-                for number, own in enumerate(values)
-            ]
-        )
+class StandInAnalysis(CohortAnalysis):
+    def process(self, task: PatientTask) -> PatientOutcome:
+        assert task.files
+        choice = choose(read_objects(task.files.exported), None, add_plans=False)
+        assert choice
+        random, metrics = np.random.default_rng(zlib.crc32(task.folder.encode())), self.request.metrics
+        values = random.lognormal(2, 0.3, (_STRUCTURES, 1 + len(metrics))).round(4).tolist()
+        common = {"ct_series_uid": choice.ct_uid, "cut_off": "no", "contours": "automatic"}
+        rows = {
+            f"S{number}": {**common, "structure": f"S{number}"} | dict(zip(("volume_ml", *metrics), own, strict=True))
+            for number, own in enumerate(values)
+        }
+        kept = KeptPatient(task.folder, KeptCt(choice.ct_uid), KeptContours("", "", "", {}, [], []), choice.treatment)
+        measurement = PatientMeasurement(rows, facts={"contours": "automatic"})
+        return PatientOutcome(task.files.fingerprint, kept, "", measured_for(self.request, kept), measurement)
 
 
 def write_stand_ins(folder: Path, count: int) -> None:
@@ -61,44 +72,54 @@ def write_stand_ins(folder: Path, count: int) -> None:
             (folder / f"{number}-{index}.dcm").write_bytes(content.replace(b"########", b"%08d" % number))
 
 
-def timed(study: Study, export: Path, workers: int) -> str:
-    started, cpu_started = time.perf_counter(), time.process_time()
-    with closing(LocalWorkers(workers)) as pool:
-        totals = run_cohort(study, Export(export), pool, lambda words: None)
-    seconds = time.perf_counter() - started
+def _children_cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return children.ru_utime + children.ru_stime
+
+
+def growth(count: int, root: Path) -> str:
+    (export := root / "export").mkdir()
+    write_stand_ins(export, count)
+    folder, started = StudyFolder(root / "out"), time.process_time()
+    with closing(LocalWorkers(1)) as pool:
+        totals = run_cohort(StandInAnalysis(folder), ExportFolder(export, folder), pool, lambda words: None)
     own, children = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    cpu_seconds = time.process_time() - cpu_started + children.ru_utime + children.ru_stime
     return (
-        f"{totals.measured:,} patients ({totals.with_dose:,} with a dose, {totals.problems} more failed), {workers} "
-        f"workers: {seconds:.0f} s, {3600 * totals.measured / seconds:,.0f} an hour; {cpu_seconds:.0f} CPU s; "
-        f"peak {own.ru_maxrss // 1024} MB, and {children.ru_maxrss // 1024} MB in a worker"
+        f"{totals.measured:,} patients: {time.process_time() - started + _children_cpu_seconds():.0f} CPU s; "
+        f"peak {own.ru_maxrss // 1024} MB, and {children.ru_maxrss // 1024} MB in the worker"
     )
+
+
+def real(export: Path, workers: int | None, output: Path) -> None:
+    command = [sys.executable, "-c", "from contournode.cli.main import main; main()", "cohort", str(export)]
+    command += ["-o", str(output), *(["--workers", str(workers)] if workers else [])]
+    for name, options in _RERUNS.items():
+        started, cpu_started = time.perf_counter(), _children_cpu_seconds()
+        done = subprocess.run([*command, *options], capture_output=True, text=True)
+        if done.returncode not in (0, 3):
+            sys.exit(done.stderr)
+        print(f"{name}: {time.perf_counter() - started:.1f} s, {_children_cpu_seconds() - cpu_started:.1f} CPU s")
+    print(done.stdout, f"{sum(path.stat().st_size for path in output.rglob('*')) / 1e6:.0f} MB on disk", sep="")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     kinds = parser.add_subparsers(dest="kind", required=True)
-    real = kinds.add_parser("real")
-    real.add_argument("export", type=Path)
-    real.add_argument("--workers", type=int)
+    of_real = kinds.add_parser("real")
+    of_real.add_argument("export", type=Path)
+    of_real.add_argument("--workers", type=int)
     kinds.add_parser("growth").add_argument("counts", type=int, nargs="*", default=[1000, 10000])
     arguments = parser.parse_args()
-    for count in arguments.counts if arguments.kind == "growth" else [0]:
+    if arguments.kind == "real":
+        with tempfile.TemporaryDirectory() as name:
+            return real(arguments.export, arguments.workers, Path(name, "out"))
+    for count in arguments.counts:
         # A new process for each, since the peak of memory cannot be reset.
         with (
             tempfile.TemporaryDirectory() as name,
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh,
         ):
-            output, export = Path(name, "out"), Path(name, "export")
-            if count:
-                export.mkdir()
-                write_stand_ins(export, count)
-                run = fresh.submit(timed, StandInStudy(output, METRICS), export, 1)
-            else:
-                run = fresh.submit(
-                    timed, Study(output, METRICS), arguments.export, arguments.workers or affordable_workers()
-                )
-            print(run.result(), flush=True)
+            print(fresh.submit(growth, count, Path(name)).result(), flush=True)
 
 
 if __name__ == "__main__":

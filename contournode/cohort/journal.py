@@ -1,123 +1,226 @@
-"""What a run has done so far. A patient's rows are recorded together or not at all, so a kill loses or doubles none."""
+"""What a study has done so far. A patient is recorded whole or not at all, so a kill loses or doubles none."""
 
 import fcntl
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from contournode import durable
-from contournode.cohort.study import Outcome
+from contournode.cohort.flags import PatientFlag
+from contournode.cohort.kept import KeptPatient, KeptTreatment
+from contournode.cohort.layout import StudyFolder
 from contournode.errors import ConfigError, ContournodeError
 
-STATE = ".cohort"
+FORMAT = 2
+TO_BE_CHECKED = "?"  # a fingerprint that no source gives
 
-_SCHEMA = """
+SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS patients (id TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, problem TEXT NOT NULL, flags TEXT);
+CREATE TABLE patients (
+    id TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, problem TEXT NOT NULL, kept TEXT,
+    measured_for TEXT NOT NULL DEFAULT '', measurement TEXT
+);
 CREATE TABLE IF NOT EXISTS results (patient_id TEXT NOT NULL, structure TEXT NOT NULL, record TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS results_by_patient ON results (patient_id);
 CREATE INDEX IF NOT EXISTS results_by_structure ON results (structure);
 -- A file is known by a hash, since its path may name the patient.
 CREATE TABLE IF NOT EXISTS owners (file_key BLOB PRIMARY KEY, patient_id TEXT) WITHOUT ROWID;
-CREATE TEMP TABLE listed (id TEXT UNIQUE NOT NULL, fingerprint TEXT NOT NULL);
+-- The patients of the latest run, in order.
+CREATE TABLE listed (id TEXT UNIQUE NOT NULL, own TEXT NOT NULL, fractions INTEGER, is_current INTEGER NOT NULL);
+PRAGMA user_version = {FORMAT};
 """
-_DONE = "listed JOIN patients USING (id, fingerprint)"
+_STOPPED = "The run stopped before this patient; run it again to go on."
+
+
+@dataclass(frozen=True)
+class PatientMeasurement:
+    rows: dict[str, dict[str, Any]]  # by the name under which a structure is compared between patients
+    flags: list[PatientFlag] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)  # for patients.csv, by column
+    checks: list[dict[str, Any]] = field(default_factory=list)
+    risks: list[dict[str, Any]] = field(default_factory=list)
+    dvh_for: str = ""
+
+
+@dataclass(frozen=True)
+class PatientOutcome:
+    """With neither a problem nor a measurement, the earlier rows are still right."""
+
+    fingerprint: str
+    kept: KeptPatient | None
+    problem: str = ""
+    measured_for: str = ""
+    measurement: PatientMeasurement | None = None
+    absence: str = ""  # why the source could not confirm what is kept
+
+
+@dataclass(frozen=True)
+class JournalEntry:
+    fingerprint: str = ""
+    kept: KeptPatient | None = None
+    problem: str = ""
+    measured_for: str = ""
+    dvh_for: str = ""
+
+    @property
+    def stands(self) -> bool:
+        """Whether what is kept is the patient's treatment, as far as any source has said."""
+        return bool(self.fingerprint and self.kept)
+
+    def withdrawn(self, problem: str) -> PatientOutcome:
+        """The source has no one answer now. The contours stay, so that mending it takes no second contouring."""
+        return PatientOutcome("", self.kept and replace(self.kept, treatment=KeptTreatment("", "", {}, {})), problem)
+
+
+@dataclass(frozen=True)
+class ListedPatient:
+    label: str
+    own: Mapping[str, str] = field(default_factory=dict)  # the user's columns
+    fractions: int | None = None
+
+
+@dataclass(frozen=True)
+class PatientReport:
+    """A problem, or else a measurement without its rows."""
+
+    patient: ListedPatient
+    kept: KeptPatient | None
+    problem: str
+    measurement: PatientMeasurement | None
+
+
+_KEPT: TypeAdapter[KeptPatient | None] = TypeAdapter(KeptPatient | None)
+_MEASUREMENT = TypeAdapter(PatientMeasurement)
 
 
 @contextmanager
-def open_journal(output: Path) -> Iterator["Journal"]:
-    for folder in (output, output / STATE):
-        durable.make_folder(folder)
-    with durable.create_private(output / STATE / "lock") as lock:
+def open_journal(folder: StudyFolder, upgrade: Callable[["Journal"], None]) -> Iterator["Journal"]:
+    """`upgrade` is given a journal of the first format."""
+    for each in (folder.root, folder.state):
+        durable.make_folder(each)
+    with durable.create_private(folder.state / "lock") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise ContournodeError(f"Another run is writing to {output}; wait for it, or stop it.") from None
-        path = output / STATE / "journal.sqlite"
-        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+            raise ContournodeError(f"Another run is writing to {folder.root}; wait for it, or stop it.") from None
+        os.close(os.open(folder.journal, os.O_CREAT | os.O_RDWR, 0o600))
         try:
-            with closing(sqlite3.connect(path)) as database:
-                database.executescript(_SCHEMA)
-                yield Journal(database, output)
+            with closing(sqlite3.connect(folder.journal)) as database:
+                journal = Journal(database, folder)
+                if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                    raise ConfigError(f"A later contournode made {folder.root}; upgrade this one.")
+                if not version and database.execute("SELECT 1 FROM sqlite_master WHERE name = 'patients'").fetchone():
+                    upgrade(journal)
+                elif not version:
+                    database.executescript(f"BEGIN; {SCHEMA} COMMIT;")
+                yield journal
         except sqlite3.DatabaseError as error:
             raise ContournodeError(
-                f"{path} cannot be used ({error}); check the disk, or choose a new folder."
+                f"{folder.journal} cannot be used ({error}); check the disk, or choose a new folder."
             ) from None
 
 
 class Journal:
-    """Its queries are about the patients of this run, in the order in which they were listed."""
+    """A patient goes by their label: the Patient ID, or the pseudonym."""
 
-    def __init__(self, database: sqlite3.Connection, output: Path) -> None:
-        self.database, self._output = database, output
+    def __init__(self, database: sqlite3.Connection, folder: StudyFolder) -> None:
+        self.database, self.folder = database, folder
 
-    def hold_to(self, settings: Mapping[str, object]) -> None:
-        """Raises ConfigError if rows were made with other settings, which one table must not mix."""
-        has_rows = self.database.execute("SELECT 1 FROM results").fetchone()
-        earlier = dict(self.database.execute("SELECT name, value FROM settings")) if has_rows else {}
-        now = {name: json.dumps(value) for name, value in settings.items()}
-        if changed := [name for name, value in earlier.items() if now.get(name) != value]:
-            raise ConfigError(
-                f"{self._output} holds rows that differ in their {changed[0]}; "
-                "run it as before, or choose another folder."
-            )
+    def setting(self, name: str) -> Any:
+        row = self.database.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def remember(self, settings: Mapping[str, object]) -> None:
         with self.database:
-            self.database.executemany("REPLACE INTO settings VALUES (?, ?)", now.items())
+            values = [(name, json.dumps(value)) for name, value in settings.items()]
+            self.database.executemany("REPLACE INTO settings VALUES (?, ?)", values)
 
-    def list_patients(self, patients: Iterable[tuple[str, str]]) -> None:
-        """Each ID with a fingerprint of its files. What was recorded under another fingerprint no longer counts."""
+    def differences(self, settings: Mapping[str, object]) -> list[str]:
+        """Among those that it has."""
+        stored = dict(self.database.execute("SELECT name, value FROM settings"))
+        return [name for name, value in settings.items() if stored.get(name, json.dumps(value)) != json.dumps(value)]
+
+    def kept_labels(self) -> list[str]:
+        return [label for (label,) in self.database.execute("SELECT id FROM patients WHERE kept != 'null'")]
+
+    def doubt_all(self) -> None:
+        """So that the next run asks the source for every patient's plans again."""
         with self.database:
-            self.database.executemany("INSERT INTO listed VALUES (?, ?)", patients)
+            self.database.execute("UPDATE patients SET fingerprint = ? WHERE fingerprint != ''", [TO_BE_CHECKED])
 
-    def waiting(self) -> list[str]:
-        """Those who are new or have changed, and then those with a problem, which may have been mended."""
-        query = """SELECT id FROM listed LEFT JOIN patients USING (id, fingerprint)
-                   WHERE problem IS NOT '' ORDER BY problem IS NOT NULL, listed.rowid"""
-        return [patient_id for (patient_id,) in self.database.execute(query)]
+    def entry(self, label: str) -> JournalEntry:
+        query = """SELECT fingerprint, kept, problem, measured_for, json_extract(measurement, '$.dvh_for')
+                   FROM patients WHERE id = ?"""
+        if (row := self.database.execute(query, [label]).fetchone()) is None:
+            return JournalEntry()
+        return JournalEntry(row[0], _KEPT.validate_json(row[1]), row[2], row[3], row[4] or "")
 
-    def forget(self, patient_id: str) -> None:
-        """Before the files of an earlier result are replaced."""
+    def listed(self) -> list[ListedPatient]:
+        rows = self.database.execute("SELECT id, own, fractions FROM listed ORDER BY rowid")
+        return [ListedPatient(label, json.loads(own), fractions) for label, own, fractions in rows]
+
+    def list_patients(self, patients: Iterable[tuple[ListedPatient, bool]]) -> None:
+        """Each with whether their rows are what this run asks for. The rows of all others stay, unseen."""
+        rows = [(each.label, json.dumps(each.own), each.fractions, is_current) for each, is_current in patients]
         with self.database:
-            self.database.execute("DELETE FROM patients WHERE id = ? AND problem = ''", [patient_id])
+            self.database.execute("DELETE FROM listed")
+            self.database.executemany("INSERT INTO listed VALUES (?, ?, ?, ?)", rows)
 
-    def record(self, patient_id: str, outcome: Outcome) -> None:
-        rows = [(patient_id, row["structure"], json.dumps(row)) for row in outcome.rows]
+    def record(self, label: str, outcome: PatientOutcome) -> None:
         with self.database:
-            self.database.execute("DELETE FROM results WHERE patient_id = ?", [patient_id])
+            self.write(label, outcome)
+
+    def write(self, label: str, outcome: PatientOutcome) -> None:
+        """In the caller's transaction."""
+        execute = self.database.execute
+        execute(
+            """INSERT INTO patients (id, fingerprint, problem, kept) VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+               SET fingerprint = excluded.fingerprint, problem = excluded.problem, kept = excluded.kept""",
+            [label, outcome.fingerprint, outcome.problem, _KEPT.dump_json(outcome.kept).decode()],
+        )
+        execute("UPDATE listed SET is_current = ? WHERE id = ?", [not outcome.problem, label])
+        if not outcome.fingerprint:
+            execute("UPDATE patients SET measured_for = '' WHERE id = ?", [label])
+        if measurement := outcome.measurement:
+            stored = _MEASUREMENT.dump_json(replace(measurement, rows={})).decode()
+            query = "UPDATE patients SET measured_for = ?, measurement = ? WHERE id = ?"
+            execute(query, [outcome.measured_for, stored, label])
+            execute("DELETE FROM results WHERE patient_id = ?", [label])
+            rows = [(label, name, json.dumps(row | {"patient_id": label})) for name, row in measurement.rows.items()]
             self.database.executemany("INSERT INTO results VALUES (?, ?, ?)", rows)
-            self.database.execute(
-                "REPLACE INTO patients SELECT id, fingerprint, ?, ? FROM listed WHERE id = ?",
-                [outcome.problem, json.dumps(outcome.flags), patient_id],
+
+    def reports(self) -> Iterator[PatientReport]:
+        """With those who have not had their turn, so that a stopped run's files account for everyone."""
+        query = """SELECT id, own, fractions, is_current, kept, problem, measurement
+                   FROM listed LEFT JOIN patients USING (id) ORDER BY listed.rowid"""
+        for label, own, fractions, is_current, kept, problem, measurement in self.database.execute(query):
+            yield PatientReport(
+                ListedPatient(label, json.loads(own), fractions),
+                _KEPT.validate_json(kept or "null"),
+                "" if is_current else problem or _STOPPED,
+                _MEASUREMENT.validate_json(measurement) if is_current else None,
             )
 
-    def count(self) -> int:
-        return int(self.database.execute("SELECT count(*) FROM listed").fetchone()[0])
-
-    def problems(self) -> Iterator[tuple[str, str]]:
-        """With those who have not had their turn, so that a stopped run's files account for everyone."""
-        query = """SELECT id, coalesce(problem, 'The run stopped before this patient; run it again to go on.')
-                   FROM listed LEFT JOIN patients USING (id, fingerprint)
-                   WHERE problem IS NOT '' ORDER BY listed.rowid"""
-        return self.database.execute(query)
-
-    def flags(self) -> Iterator[tuple[str, list[str]]]:
-        """Of each patient who has rows."""
-        query = f"SELECT id, flags FROM {_DONE} WHERE problem = '' ORDER BY listed.rowid"
-        return ((patient_id, json.loads(flags)) for patient_id, flags in self.database.execute(query))
+    def rows_of_patient(self, label: str) -> dict[str, dict[str, Any]]:
+        query = "SELECT structure, record FROM results WHERE patient_id = ? ORDER BY rowid"
+        return {structure: json.loads(record) for structure, record in self.database.execute(query, [label])}
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        for patient_id, _ in self.flags():
-            query = "SELECT record FROM results WHERE patient_id = ? ORDER BY rowid"
-            yield from (json.loads(record) for (record,) in self.database.execute(query, [patient_id]))
+        for (label,) in self.database.execute("SELECT id FROM listed WHERE is_current ORDER BY rowid"):
+            yield from self.rows_of_patient(label).values()
 
     def structures(self) -> list[str]:
-        query = "SELECT structure FROM results GROUP BY structure ORDER BY min(rowid)"
+        """In an order that does not hang on which patient was finished first."""
+        query = """SELECT structure FROM listed JOIN results ON patient_id = id WHERE is_current
+                   GROUP BY structure ORDER BY min(listed.rowid * 1e12 + results.rowid)"""
         return [structure for (structure,) in self.database.execute(query)]
 
-    def rows_of(self, structure: str) -> Iterator[dict[str, Any]]:
-        query = f"SELECT record FROM {_DONE} JOIN results ON patient_id = id WHERE structure = ?"
+    def rows_of_structure(self, structure: str) -> Iterator[dict[str, Any]]:
+        query = "SELECT record FROM listed JOIN results ON patient_id = id WHERE is_current AND structure = ?"
         return (json.loads(record) for (record,) in self.database.execute(query, [structure]))

@@ -1,29 +1,27 @@
-"""The spreadsheets and the summary page. Only one structure's values are in memory at a time."""
+"""The spreadsheets and the summary page. Only one patient's or one structure's values are in memory at a time."""
 
-import heapq
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from contournode import __version__, durable
-from contournode.cohort.journal import Journal
-from contournode.cohort.study import PICTURE, Study, folder_of
+from contournode import __version__, own_files
+from contournode.anatomy.targets import TARGET_KINDS
+from contournode.cohort import columns
+from contournode.cohort.flags import CohortFlag, PatientFlag
+from contournode.cohort.journal import Journal, PatientReport
+from contournode.cohort.layout import CHECKS, DICTIONARY, PATIENTS, PICTURE, PROBLEMS, RESULTS, REVIEW, SUMMARY
+from contournode.cohort.review import DoubtfulPatient, Outliers
 from contournode.dose.metrics import parse_metrics
-from contournode.geometry.grids import Floats
+from contournode.dose.request import DoseRequest
+from contournode.dose.verdicts import DoseVerdict
 from contournode.spreadsheets import plain, write_csv
 
-RESULTS, PROBLEMS, REVIEW, SUMMARY = "results.csv", "problems.csv", "review.csv", "summary.html"
 SHOWN = 50
-
-_LEAST_FOR_OUTLIERS = 8
-_FENCE = 3  # interquartile ranges past a quartile
-_BARS = 16
-_REASONS_KEPT = 6
+_WORST_LAST = (DoseVerdict.MET, DoseVerdict.VARIATION, DoseVerdict.UNKNOWN, DoseVerdict.FAILED)
 
 _TEMPLATES = Environment(
     loader=ChoiceLoader([PackageLoader("contournode.cohort"), PackageLoader("contournode.dose")]),
@@ -35,109 +33,159 @@ _TEMPLATES.filters["plain"] = plain
 
 
 @dataclass(frozen=True)
-class Totals:
-    measured: int
-    with_dose: int
-    problems: int
-    to_review: int
+class LooseEnds:
+    """Files that are no patient's. Their names may be a patient's, so the tables only count them."""
+
+    strays: Sequence[Path] = ()
+    unused_corrections: Sequence[Path] = ()
+
+    @property
+    def sentences(self) -> list[str]:
+        strays = "Damaged files, or files with no Patient ID, that are no one patient's: {:,}; export them again."
+        unused = "Files in corrected/ that are damaged, or drawn on no contoured CT: {:,}; they are not used."
+        found = {strays: self.strays, unused: self.unused_corrections}
+        return [words.format(len(paths)) for words, paths in found.items() if paths]
 
 
-@dataclass(frozen=True)
-class _Distribution:
-    count: int
-    quantiles: list[float]  # the least, the quartiles and the greatest
-    bars: list[float]  # from 0 to 1
+@dataclass
+class CohortTotals:
+    loose_ends: LooseEnds
+    measured: int = 0
+    with_dose: int = 0
+    corrected: int = 0
+    incomplete: int = 0  # whose earlier result stands, since the source lacks their files
+    to_review: int = 0
+    causes: Counter[str] = field(default_factory=Counter)
+    verdicts: Counter[str] = field(default_factory=Counter)  # each patient's worst
+
+    @property
+    def problems(self) -> int:
+        return self.causes.total()
 
 
-@dataclass(frozen=True)
-class _Case:
-    weight: float
-    patient_id: str
-    reasons: list[str]
+def write_outputs(
+    request: DoseRequest,
+    journal: Journal,
+    dates: Mapping[str, str],
+    flags: Mapping[str, Sequence[PatientFlag]],
+    loose_ends: LooseEnds,
+) -> CohortTotals:
+    """`dates` and `flags` are by label. Those flags come on top of the ones that were recorded."""
+    return _OutputWriter(request, journal, dates, flags, CohortTotals(loose_ends)).write()
 
 
-def write_outputs(study: Study, journal: Journal, strays: int) -> Totals:
-    output, outliers = study.output, _Outliers()
-    write_csv(output / RESULTS, journal.rows(), study.columns)
-    problems = [{"patient_id": patient_id, "problem": problem} for patient_id, problem in journal.problems()]
-    ownerless = f"Damaged files, or files with no Patient ID, that are no one patient's: {strays:,}; export them again."
-    write_csv(output / PROBLEMS, problems + [{"problem": ownerless}] * bool(strays), ["patient_id", "problem"])
-    quantities = ["volume_ml", *study.metrics]
-    if_cut_off = {metric.name for metric in parse_metrics(study.metrics) if metric.is_of_the_hottest_part}
-    table = {
-        name: outliers.examine(journal.rows_of(name), name, quantities, if_cut_off) for name in journal.structures()
-    }
-    cases = sorted(outliers.cases(journal), key=lambda case: -case.weight)
-    records = (
-        {"patient_id": case.patient_id, "reasons": " ".join(case.reasons), "picture": _picture(case)} for case in cases
-    )
-    write_csv(output / REVIEW, records, ["patient_id", "reasons", "picture"])
-    totals = Totals(journal.count() - len(problems), len(outliers.with_dose), len(problems), len(cases))
-    page = _TEMPLATES.get_template(SUMMARY).render(
-        version=__version__,
-        models=", ".join(sorted(outliers.models)),
-        alpha_beta_gy=study.alpha_beta_gy,
-        totals=totals,
-        ownerless=ownerless if strays else "",
-        causes=Counter(each["problem"] for each in problems).most_common(20),
-        quantities=quantities,
-        table={name: found for name, found in table.items() if found},
-        cases=[(case, _picture(case)) for case in cases[:SHOWN]],
-    )
-    durable.write(output / SUMMARY, page.encode())
-    return totals
+class _OutputWriter:
+    def __init__(
+        self,
+        request: DoseRequest,
+        journal: Journal,
+        dates: Mapping[str, str],
+        flags: Mapping[str, Sequence[PatientFlag]],
+        totals: CohortTotals,
+    ) -> None:
+        self._request, self._journal, self._dates, self._flags, self._totals = request, journal, dates, flags, totals
+        self._if_cut_off = {metric.name for metric in parse_metrics(request.metrics) if metric.is_of_the_hottest_part}
+        self._quantities, self._check_headings = ["volume_ml", *request.metrics], columns.check_headings(request)
+        self._outliers = Outliers()
+        self._doubtful: list[DoubtfulPatient] = []
+        self._problems: list[dict[str, str]] = []
+        self._checked: dict[str, Counter[str]] = {heading: Counter() for heading in self._check_headings}
+        self._codes: set[str] = set()
+        self._models: set[str] = set()
 
+    def write(self) -> CohortTotals:
+        journal, request, totals = self._journal, self._request, self._totals
+        targets = {name: name.partition("_")[0] in TARGET_KINDS for name in journal.structures()}
+        distributions = {
+            name: self._outliers.examine(journal.rows_of_structure(name), name, self._quantities, self._if_cut_off)
+            for name in targets
+        }
+        own = [*dict.fromkeys(name for patient in journal.listed() for name in patient.own)]
+        wide, headings = columns.with_own_columns(columns.patients_columns(request, targets), own)
+        tables = {PATIENTS: wide, RESULTS: columns.results_columns(request), **columns.small_tables()}
+        self._save(PATIENTS, (self._patient(report, headings) for report in journal.reports()), wide)
+        self._save(RESULTS, journal.rows(), tables[RESULTS])
+        loose = [{"problem": sentence} for sentence in totals.loose_ends.sentences]
+        self._save(PROBLEMS, self._problems + loose, tables[PROBLEMS])
+        doubtful = sorted(self._doubtful, key=lambda patient: -patient.weight)
+        self._save(REVIEW, (vars(each) | {"reasons": " ".join(each.reasons)} for each in doubtful), tables[REVIEW])
+        if request.protocol:
+            self._save(CHECKS, self._checks(), tables[CHECKS])
+        else:
+            own_files.remove(journal.folder.root / CHECKS, marks=journal.folder.marks)
+            del tables[CHECKS]
+        self._save(DICTIONARY, columns.dictionary(tables, sorted(self._codes)), columns.DICTIONARY_COLUMNS)
+        totals.to_review = len(doubtful)
+        page = _TEMPLATES.get_template(SUMMARY).render(
+            version=__version__,
+            models=", ".join(sorted(self._models)),
+            request=request,
+            has_pseudonyms=journal.setting("pseudonyms"),
+            totals=totals,
+            checks=zip(request.protocol.constraints if request.protocol else (), self._checked.values(), strict=True),
+            quantities=self._quantities,
+            table={name: found for name, found in distributions.items() if found},
+            cases=doubtful[:SHOWN],
+        )
+        own_files.write(journal.folder.root / SUMMARY, page.encode(), marks=journal.folder.marks)
+        return totals
 
-def _picture(case: _Case) -> str:
-    return (folder_of(case.patient_id) / PICTURE).as_posix()
+    def _save(self, name: str, rows: Iterable[Mapping[str, object]], headings: Iterable[str]) -> None:
+        with own_files.replacing(self._journal.folder.root / name, marks=self._journal.folder.marks) as draft:
+            write_csv(draft, rows, list(headings))
 
+    def _patient(self, report: PatientReport, headings: Mapping[str, str]) -> dict[str, Any]:
+        """The row of patients.csv. It also counts the patient."""
+        label, kept, measurement, totals = report.patient.label, report.kept, report.measurement, self._totals
+        row: dict[str, Any] = {headings[name]: value for name, value in report.patient.own.items()}
+        row |= {"patient_id": label, "fractions": report.patient.fractions}
+        if kept is None or measurement is None:
+            self._problems.append({"patient_id": label, "problem": report.problem})
+            totals.causes[report.problem] += 1
+            return row | {"status": "problem", "problem": report.problem}
+        flags = [*measurement.flags, *self._flags.get(label, ())]
+        if doubt := self._outliers.doubt(label, flags, f"{kept.folder}/{PICTURE}"):
+            self._doubtful.append(doubt)
+        flags += [CohortFlag.OUTLIER.raised()] * (label in self._outliers)
+        self._codes.update(flag.code for flag in flags)
+        self._models.add(kept.contours.model_version)
+        totals.measured += 1
+        totals.with_dose += "dose" in measurement.facts
+        totals.corrected += measurement.facts["contours"] == "corrected"
+        totals.incomplete += CohortFlag.SOURCE_INCOMPLETE.raised() in flags
+        row |= {"age_years": kept.ct.age_years, "sex": kept.ct.sex, "date": self._dates.get(label), **measurement.facts}
+        row["status"] = "measured" if "dose" in measurement.facts else "no_dose"
+        row["flags"] = ";".join(dict.fromkeys(flag.full_code for flag in flags))
+        for name, own in self._journal.rows_of_patient(label).items():
+            # The mean of part of a lung must not pass for the lung's. A cord or a liver is cut on every scan.
+            is_partial = CohortFlag.CUT_OFF.raised(own["structure"]) in flags
+            row |= {f"{name} {each}": own.get(each) for each in (self._if_cut_off if is_partial else self._quantities)}
+            row[f"{name} roi"] = own["structure"]
+        for risk in measurement.risks:
+            heading = f"risk {risk['model']}"
+            row |= {heading: risk["value"], f"{heading} low": risk["low"], f"{heading} high": risk["high"]}
+        return row | self._verdicts(report)
 
-class _Outliers:
-    """Values past Tukey's far fences. A volume is compared as a ratio, and weighs more than a dose."""
+    def _checks_of(self, report: PatientReport) -> list[dict[str, Any]]:
+        assert self._request.protocol and report.measurement
+        blank = {"value": None, "verdict": DoseVerdict.UNKNOWN.value, "reason": "no_dose", "notes": "There is no dose."}
+        return report.measurement.checks or [
+            {"structure": each.structure, "metric": each.metric.name, **blank}
+            for each in self._request.protocol.constraints
+        ]
 
-    def __init__(self) -> None:
-        self.with_dose: set[str] = set()
-        self.models: set[str] = set()
-        self._weights: dict[str, float] = defaultdict(float)
-        self._reasons: dict[str, list[tuple[float, str]]] = defaultdict(list)
+    def _verdicts(self, report: PatientReport) -> dict[str, Any]:
+        if self._request.protocol is None:
+            return {}
+        row: dict[str, Any] = {}
+        checks = self._checks_of(report)
+        for heading, check in zip(self._check_headings, checks, strict=True):
+            row |= {heading: check["value"], f"{heading} verdict": check["verdict"]}
+            self._checked[heading][check["verdict"]] += 1
+        worst = max((check["verdict"] for check in checks), key=_WORST_LAST.index)
+        self._totals.verdicts[worst] += 1
+        return row | {"protocol verdict": worst}
 
-    def examine(
-        self, rows: Iterator[dict[str, Any]], structure: str, quantities: list[str], if_cut_off: set[str]
-    ) -> dict[str, _Distribution]:
-        patient_ids, known = [], []
-        for row in rows:
-            self.with_dose.update([row["patient_id"]] if row["dose_uid"] else ())
-            self.models.add(row["model_version"])
-            patient_ids.append(row["patient_id"])
-            usable = if_cut_off if row["cut_off"] == "yes" else quantities
-            known.append(np.array([row.get(name) if name in usable else None for name in quantities], float))
-        found = {}
-        for quantity, values in zip(quantities, np.reshape(known, (-1, len(quantities))).T, strict=True):
-            if len(present := values[~np.isnan(values)]):
-                bars = np.histogram(present, _BARS, (present.min(), present.max() + 1e-6))[0]
-                quantiles = np.percentile(present, [0, 25, 50, 75, 100]).tolist()
-                found[quantity] = _Distribution(len(present), quantiles, (bars / bars.max()).tolist())
-            if len(present) >= _LEAST_FOR_OUTLIERS:
-                for index, weight in _far_out(values, is_volume=quantity == "volume_ml"):
-                    reason = f"{structure} has {quantity} {values[index]:.4g}, and the median is {quantiles[2]:.4g}."
-                    self._add(patient_ids[index], weight, reason)
-        return found
-
-    def _add(self, patient_id: str, weight: float, reason: str) -> None:
-        self._weights[patient_id] += weight
-        self._reasons[patient_id] = heapq.nlargest(_REASONS_KEPT, [*self._reasons[patient_id], (weight, reason)])
-
-    def cases(self, journal: Journal) -> Iterator[_Case]:
-        for patient_id, flags in journal.flags():
-            if reasons := [*islice(flags, 2 * _REASONS_KEPT), *(text for _, text in self._reasons.pop(patient_id, ()))]:
-                yield _Case(len(flags) + self._weights.get(patient_id, 0), patient_id, reasons)
-
-
-def _far_out(values: Floats, *, is_volume: bool) -> Iterator[tuple[int, float]]:
-    scaled = np.log(values.clip(1e-3)) if is_volume else values
-    low, high = np.nanpercentile(scaled, [25, 75])
-    # Where nearly all are alike, as with a V30Gy of 0, a small difference is no outlier.
-    spread = max(high - low, 0.05 if is_volume else 2)
-    distances = np.maximum(low - scaled, scaled - high) / spread / _FENCE
-    for index in np.flatnonzero(distances > 1).tolist():
-        yield index, min(float(distances[index]), 3) * (1 if is_volume else 0.1)
+    def _checks(self) -> Iterator[dict[str, Any]]:
+        for report in (report for report in self._journal.reports() if report.measurement):
+            yield from ({"patient_id": report.patient.label, **check} for check in self._checks_of(report))

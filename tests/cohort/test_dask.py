@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from contournode.cohort.export import Export
 from contournode.cohort.workers import DaskWorkers
 from tests.cohort.stand_in import hearts, patient, problems, run, tries
 from tests.needs import python_module
@@ -25,7 +24,7 @@ def test_a_worker_that_is_killed_in_mid_run_loses_no_row(tmp_path):
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
         ThreadPoolExecutor(1) as aside,
     ):
-        running = aside.submit(run, Export(export), output, workers=DaskWorkers(cluster.scheduler_address))
+        running = aside.submit(run, export, output, workers=DaskWorkers(cluster.scheduler_address))
         wait_for(lambda: running.done() or "slow" in dict(tries(output)), seconds=300)
         os.kill(int(dict(tries(output))["slow"]), signal.SIGKILL)
         (tmp_path / "go").touch()

@@ -33,6 +33,7 @@ def by_other_programs(patient_id, rtstruct):
     return {name: (own.mean(), 100 * np.mean(own >= 20)) for name, own in inside.items()}
 
 
+@pytest.mark.slow
 def test_one_command_turns_ids_into_doses_that_other_programs_confirm(tmp_path, capsys):
     files = write_phantom(tmp_path / "phantom", shape=(52, 100, 100))
     for patient_id in PLANNED:

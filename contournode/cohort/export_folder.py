@@ -2,15 +2,20 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import stat
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from pydicom.uid import MediaStorageDirectoryStorage
 
+from contournode.cohort.choosing import UnavailableError
 from contournode.cohort.journal import Journal
+from contournode.cohort.layout import StudyFolder
+from contournode.cohort.pseudonyms import Aliases
+from contournode.cohort.sources import PatientFiles, WantedPatient
 from contournode.cohort.workers import Lost, Workers, answers
-from contournode.errors import ConfigError, ContournodeError
+from contournode.errors import ConfigError, ContournodeError, SourceLostError
 from contournode.folders import files_under
 from contournode.formats.dicom.files import is_dicom, optional, read_header
 
@@ -27,54 +32,65 @@ CREATE INDEX temp.files_by_folder ON files (folder, patient_id);
 Batch = list[tuple[Path, bytes]]
 
 
-class Export:
-    def __init__(self, folder: Path, only: Sequence[str] | None = None) -> None:
-        if not folder.is_dir():
+class ExportFolder:
+    """Its files are only ever read."""
+
+    def __init__(self, folder: Path, study: StudyFolder) -> None:
+        self._folder, self._study = folder.resolve(), study
+        if study.holds(self._folder):
+            raise ConfigError(f"The study would write into the export, {folder}; choose another folder with -o.")
+        if not folder.is_dir() and not study.journal.exists():
             raise ConfigError(f"{folder} is not a folder; give the folder that holds the exported patients.")
-        self._folder, self._only = folder.resolve(), only
         self.strays: list[Path] = []
 
-    def patients(
-        self, journal: Journal, workers: Workers, output: Path, say: Callable[[str], None]
-    ) -> Iterator[tuple[str, str]]:
+    def survey(self, journal: Journal, workers: Workers, aliases: Aliases, say: Callable[[str], None]) -> list[str]:
         self._database = database = journal.database
         database.executescript(_SCHEMA)
-        unread, read = self._unread(output), 0
+        unread, read = self._unread(aliases), 0
         batches = iter(lambda: list(islice(unread, _BATCH)), [])
         for batch, owners in _read(workers, batches):
             for (path, key), owner in zip(batch, owners, strict=True):
                 self._add(path, key, owner)
                 if owner != _UNKNOWN:
-                    database.execute("REPLACE INTO owners VALUES (?, ?)", [key, owner])
+                    database.execute("REPLACE INTO owners VALUES (?, ?)", [key, owner and aliases.of(owner).label])
             database.commit()
             say(f"Read {(read := read + len(batch)):,} files.")
         self._place_strays()
-        found = database.execute("SELECT DISTINCT patient_id FROM files WHERE patient_id != '' ORDER BY 1")
-        for patient_id in self._only or [patient_id for (patient_id,) in found]:
-            keys = database.execute("SELECT file_key FROM files WHERE patient_id = ? ORDER BY 1", [patient_id])
-            yield patient_id, hashlib.sha256(b"".join(key for (key,) in keys)).hexdigest()
+        database.commit()
+        if found := database.execute("SELECT DISTINCT patient_id FROM files WHERE patient_id != ''").fetchall():
+            return [patient_id for (patient_id,) in found]
+        raise SourceLostError(
+            f"{self._folder} holds no DICOM file with a Patient ID, and any earlier results stay; "
+            "give the folder of the export, or mount its share."
+        )
 
-    def fetch(self, patient_id: str) -> list[Path]:
-        paths = self._database.execute(
-            "SELECT path FROM files WHERE patient_id = ? ORDER BY 1", [patient_id]
-        ).fetchall()
-        if not paths:
-            raise ContournodeError("The export has no file with this Patient ID; check it, and its leading zeros.")
-        return [self._folder / os.fsdecode(path) for (path,) in paths]
+    def fetch(self, wanted: WantedPatient) -> PatientFiles | None:
+        query = "SELECT path, file_key FROM files WHERE patient_id = ? ORDER BY 1"
+        if not (files := self._database.execute(query, [wanted.alias.patient_id]).fetchall()):
+            raise UnavailableError("The export has no file with this Patient ID; check it, and its leading zeros.")
+        if (fingerprint := hashlib.sha256(b"".join(key for _, key in files)).hexdigest()) == wanted.fingerprint:
+            return None
+        return PatientFiles(fingerprint, [self._folder / os.fsdecode(path) for path, _ in files])
 
-    def release(self, files: Sequence[Path]) -> None:
-        """They are the user's."""
-
-    def _unread(self, output: Path) -> Iterator[tuple[Path, bytes]]:
+    def _unread(self, aliases: Aliases) -> Iterator[tuple[Path, bytes]]:
         """Index the files that an earlier run has read, and give the others."""
-        for path in files_under(self._folder):
-            if path.is_relative_to(output / "patients") or not path.is_file():
+        holds_study = self._study.root.is_relative_to(self._folder)
+        for path in files_under(self._folder) if self._folder.is_dir() else ():
+            if holds_study and self._study.holds(path):
                 continue
-            status = path.stat()
+            try:
+                status = path.stat()
+            except OSError:  # as a link into a share that is not mounted
+                self._add(path, b"", _UNKNOWN)
+                continue
+            if not stat.S_ISREG(status.st_mode):
+                continue
             name = os.fsencode(path.relative_to(self._folder))
             key = hashlib.blake2b(b"%d %d %b" % (status.st_size, status.st_mtime_ns, name), digest_size=16).digest()
-            if known := self._database.execute("SELECT patient_id FROM owners WHERE file_key = ?", [key]).fetchone():
-                self._add(path, key, known[0])
+            known = self._database.execute("SELECT patient_id FROM owners WHERE file_key = ?", [key]).fetchone()
+            # The key file has no row for a patient who is not in the study, so their files are read each time.
+            if known and (known[0] is None or (owner := aliases.patient_id(known[0]))):
+                self._add(path, key, known[0] and owner)
             else:
                 yield path, key
 
