@@ -20,13 +20,13 @@ _MARKS = ".contournode-marks"
 
 def is_ours(path: Path, *, marks: Path | None = None) -> bool:
     """Whether we wrote this very file. One that cannot be read is not known to be ours."""
-    marks, attribute = marks or path.parent / _MARKS, b""
+    folder, attribute = marks or path.parent / _MARKS, b""
     with suppress(OSError):
         attribute = os.getxattr(path, _ATTRIBUTE)
     with suppress(OSError):
-        if (attribute or marks.is_dir()) and path.is_file() and not path.is_symlink():
-            digest = _digest(path, path.name)
-            return attribute == digest.encode() or (marks / digest).exists()
+        if (attribute or folder.is_dir()) and path.is_file() and not path.is_symlink():
+            digest = _digest(path, path, marks)
+            return attribute == digest.encode() or (folder / digest).exists()
     return False
 
 
@@ -43,7 +43,7 @@ def remove(path: Path, *, marks: Path | None = None) -> bool:
     """Delete the file if it is ours, and say whether it was."""
     if not is_ours(path, marks=marks):
         return False
-    mark = (marks or path.parent / _MARKS) / _digest(path, path.name)
+    mark = (marks or path.parent / _MARKS) / _digest(path, path, marks)
     path.unlink()
     mark.unlink(missing_ok=True)
     return True
@@ -57,8 +57,8 @@ def replacing(path: Path, *, marks: Path | None = None) -> Iterator[Path]:
     try:
         yield draft
         check(path, marks=marks)
-        earlier = _digest(path, path.name) if path.exists() else None
-        _mark(draft, digest := _digest(draft, path.name), marks)  # first, so that a kill never leaves it unmarked
+        earlier = _digest(path, path, marks) if path.exists() else None
+        _mark(draft, digest := _digest(draft, path, marks), marks)  # first, so that a kill never leaves it unmarked
         durable.move(draft, path)
         if earlier and earlier != digest:
             ((marks or path.parent / _MARKS) / earlier).unlink(missing_ok=True)
@@ -90,6 +90,8 @@ def _mark(draft: Path, digest: str, marks: Path | None) -> None:
     durable.sync(marks)
 
 
-def _digest(path: Path, name: str) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.sha256(os.fsencode(name) + b"\0")).hexdigest()
+def _digest(content: Path, path: Path, marks: Path | None) -> str:
+    """Two files that are alike in different folders must not share a mark."""
+    name = os.fsencode(os.path.relpath(path, marks) if marks else path.name)
+    with content.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.sha256(name + b"\0")).hexdigest()

@@ -54,6 +54,13 @@ def test_an_edit_made_while_the_next_file_is_written_stays(tmp_path):
     assert path.read_bytes() == b"edited" and not draft.exists()
 
 
+def test_files_that_are_alike_have_a_mark_each(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        own_files.write(tmp_path / name / "table.csv", b"same", marks=tmp_path / "marks")
+    assert all(own_files.remove(tmp_path / name / "table.csv", marks=tmp_path / "marks") for name in "ab")
+
+
 def test_a_folder_with_its_own_marks_can_be_copied(tmp_path):
     (tmp_path / "a").mkdir()
     own_files.write(tmp_path / "a" / "table.csv", b"first", marks=tmp_path / "a" / "marks")

@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 from pydicom import Dataset
-from pydicom.datadict import DicomDictionary
+from pydicom.datadict import dictionary_VR, keyword_for_tag
 from pydicom.multival import MultiValue
 
-from contournode.anatomy.structures import standard_name
+from contournode.anatomy.structures import organ_name
 from contournode.formats.dicom.files import attribute, optional
+from contournode.record.headers import RT_CLASSES
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 DATE_OR_UID = re.compile(
@@ -26,8 +27,8 @@ DATE_OR_UID = re.compile(
 
 _NUMBERS_AND_TERMS = {"AT", "CS", "DS", "FD", "FL", "IS", "SL", "SS", "SV", "UL", "US", "US or SS", "UV"}
 _AS_THEY_ARE = {
-    "PatientAge", "PixelData", "ExtendedOffsetTable", "ExtendedOffsetTableLengths", "RescaleType", "ConvolutionKernel",
-    "Manufacturer", "CodeValue", "CodingSchemeDesignator", "StackID",
+    "PatientAge", "PatientSex", "PixelData", "ExtendedOffsetTable", "ExtendedOffsetTableLengths", "RescaleType",
+    "ConvolutionKernel", "Manufacturer", "CodeValue", "CodingSchemeDesignator", "StackID",
 }  # fmt: skip
 _LABELS = {"RTPlanLabel", "RTPlanName", "StructureSetLabel"}
 # They tell a MIP, a phase or a scan with contrast from the others, and are not needed once the CT is contoured.
@@ -47,6 +48,7 @@ class Alias:
 
     label: str
     patient_id: str = field(repr=False)
+    secret: str = field(default="", repr=False)  # from the key file, so that no guess of an ID can be tested
     is_applied: bool = False  # to the objects in hand, whose UIDs and dates must not change again
 
     @property
@@ -73,14 +75,15 @@ class Alias:
         return ""
 
     def _digest(self, text: str) -> bytes:
-        return hashlib.sha256("\0".join((self.label, self.patient_id, text)).encode(errors="replace")).digest()
+        return hashlib.sha256("\0".join((self.secret, text)).encode(errors="replace")).digest()
 
 
 def remove_identifiers(dataset: Dataset, alias: Alias, *, for_good: bool = False) -> Dataset:
-    """In place. `for_good` also takes out descriptions and, if the label is a pseudonym, the shifted dates."""
+    """In place. `for_good` also takes out descriptions and, under a pseudonym, all dates. Raises FileFaultError."""
     if (years := age_years(dataset)) is not None:
         dataset.PatientAge = f"{years:03}Y"
-    _remove(dataset, alias, name_remover(dataset, alias), for_good)
+    is_image = optional(dataset, "SOPClassUID") not in RT_CLASSES
+    _Remover(alias, name_remover(dataset, alias), for_good, is_image).clean(dataset)
     dataset.PatientID = alias.label
     return dataset
 
@@ -110,31 +113,40 @@ def name_remover(dataset: Dataset, alias: Alias) -> Callable[[str], str]:
         for word in sorted(words, key=len, reverse=True)
     ]
     pattern = re.compile("|".join([*[DATE_OR_UID.pattern] * alias.is_pseudonym, *patterns]) or "(?!)", re.IGNORECASE)
-    return lambda text: text if standard_name(text) else pattern.sub("X", text)
+    return lambda text: text if organ_name(text) else pattern.sub("X", text)
 
 
-def _remove(dataset: Dataset, alias: Alias, without_names: Callable[[str], str], for_good: bool) -> None:
-    hides_dates = for_good and alias.is_pseudonym
-    for tag in list(dataset.keys()):
-        kind, _, _, _, keyword = DicomDictionary.get(tag) or ("",) * 5
-        if keyword in _AS_THEY_ARE or keyword == "PatientSex":
-            continue
-        if keyword in _NOT_NEEDED or tag.group == _PATIENT_GROUP or (hides_dates and kind in ("DA", "DT", "TM")):
-            del dataset[tag]
-        elif kind in _NUMBERS_AND_TERMS or kind == "TM" or "ClassUID" in keyword:
-            continue
-        elif kind in ("UI", "DA", "DT"):
-            if alias.disguises:
-                _change(dataset, keyword, alias.uid if kind == "UI" else alias.shifted)
-        elif keyword in _LABELS:
-            _change(dataset, keyword, alias.plan_label if alias.disguises else without_names)
-        elif keyword == "ROIName" or (keyword in _DESCRIPTIONS and not for_good):
-            _change(dataset, keyword, without_names)
-        elif kind == "SQ":
-            for item in attribute(dataset, keyword) or ():
-                _remove(item, alias, without_names, for_good)
-        else:
-            del dataset[tag]
+@dataclass(frozen=True)
+class _Remover:
+    alias: Alias
+    without_names: Callable[[str], str]
+    for_good: bool
+    is_image: bool  # which can do without a damaged sequence, as a plan cannot
+
+    def clean(self, dataset: Dataset) -> None:
+        alias = self.alias
+        for tag in list(dataset.keys()):
+            keyword = "" if tag.is_private else keyword_for_tag(tag)
+            kind = keyword and dictionary_VR(tag)
+            if keyword in _AS_THEY_ARE:
+                continue
+            is_hidden_date = self.for_good and alias.is_pseudonym and kind in ("DA", "DT", "TM")
+            if keyword in _NOT_NEEDED or tag.group < 8 or tag.group == _PATIENT_GROUP or is_hidden_date:
+                del dataset[tag]
+            elif kind in _NUMBERS_AND_TERMS or kind == "TM" or "ClassUID" in keyword:
+                continue
+            elif kind in ("UI", "DA", "DT"):
+                if alias.disguises:
+                    _change(dataset, keyword, alias.uid if kind == "UI" else alias.shifted)
+            elif keyword in _LABELS:
+                _change(dataset, keyword, alias.plan_label if alias.disguises else self.without_names)
+            elif keyword == "ROIName" or (keyword in _DESCRIPTIONS and not self.for_good):
+                _change(dataset, keyword, self.without_names)
+            elif kind == "SQ" and (items := (optional if self.is_image else attribute)(dataset, keyword)) is not None:
+                for item in items:
+                    self.clean(item)
+            else:
+                del dataset[tag]
 
 
 def _change(dataset: Dataset, keyword: str, change: Callable[[str], str]) -> None:
