@@ -72,6 +72,7 @@ class _TlsAdapter(HTTPAdapter):
 def _authorise(settings: DicomWebKeys, request: requests.PreparedRequest) -> requests.PreparedRequest:
     """The files are read for each request, so that a token can be renewed while a node or a cohort runs."""
     request.headers.pop("Host", None)  # dicomweb-client sets it without the port
+    request.url = request.url and request.url.replace("%2A", "*")  # Orthanc 1.10 decodes nothing in a query
     if settings.token_file:
         request.headers["Authorization"] = f"Bearer {_secret(settings.token_file)}".encode()  # type: ignore[assignment]
     elif settings.username and settings.password_file:
