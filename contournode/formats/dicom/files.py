@@ -126,11 +126,10 @@ def read_header(path: Path) -> Dataset:
     return read_header_and_length(path)[0]
 
 
-def read_header_and_length(path: Path, what: str | None = None) -> tuple[Dataset, int]:
+def read_header_and_length(path: Path) -> tuple[Dataset, int]:
     """Also say how many bytes of the file come before the pixels' element, unless it is deflated."""
-    what = what or describe(path)
-    with refusing_damage(what), path.open("rb") as file:
-        header, rest = _parse_header(file, what, with_rest=False)
+    with refusing_damage(describe(path)), path.open("rb") as file:
+        header, rest = _parse_header(file, describe(path), with_rest=False)
         return header, rest.tell()
 
 

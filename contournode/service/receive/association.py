@@ -16,6 +16,7 @@ from pynetdicom.transport import AddressInformation
 
 from contournode.config import Config
 from contournode.errors import UnsafeScanError, explain
+from contournode.formats.dicom.files import calling_files
 from contournode.network.dimse import application_entity, hang_up
 from contournode.service.receive import negotiation
 from contournode.service.receive.data_sets import IncomingDataSet
@@ -137,7 +138,8 @@ class IncomingAssociation:
         assert transfer
         self._is_storing = True
         try:
-            self._intake.store(transfer, data_set.finish())
+            with calling_files("The file"):
+                self._intake.store(transfer, data_set.finish())
             self._intake.end_silent_series(transfer, self._config.listener.idle_seconds)
             response.Status = SUCCESS
         except Exception as error:

@@ -53,7 +53,7 @@ class Intake:
         A structure set, dose or plan joins no job. Raises UnsafeScanError for a file that is damaged or past a limit.
         """
         self._data.confirm()
-        header, header_bytes = read_header_and_length(file, "The file")
+        header, header_bytes = read_header_and_length(file)
         if optional(header, "SOPClassUID") in RT_CLASSES:
             keep_rt_object(file, header, str(transfer.source), self._data, self._job_log)
         else:
