@@ -11,11 +11,11 @@ from pydicom.uid import CTImageStorage, RTStructureSetStorage
 
 from contournode.config import load_config
 from contournode.model.folder import BUNDLED
-from contournode.service import mounts
-from contournode.service.checks import models
+from contournode.service.checks import folders, models
 from contournode.service.checks.logins import check_logins
 from contournode.service.checks.peers import check_destinations, check_sources
 from contournode.service.checks.ports import check_ports
+from contournode.storage.data_folder import DataFolder
 from tests.cli.running import run
 from tests.service.peers import PlanningSystem, free_port, series, storescp, wait_for
 from tests.service.peers import send as send_images
@@ -105,12 +105,12 @@ def test_a_data_folder_that_cannot_be_used_fails(capsys):
     assert "job log" in check(capsys, f'data_dir = "."\n{ANY_PORT}', status=1)["data folder"]
 
 
-def test_the_innermost_mount_decides_whether_a_folder_is_a_share(tmp_path, monkeypatch):
-    table = "/dev/a / ext4 rw 0 0\n//nas/rt /mnt/rt\\040data cifs rw 0 0\n/dev/b /mnt/rt\\040data/local xfs rw 0 0"
-    monkeypatch.setattr(mounts, "MOUNTED", tmp_path / "mounts")
-    mounts.MOUNTED.write_text(table)
-    folders = ("/mnt/rt", "/mnt/rt data/node", "/mnt/rt data/local/node")
-    assert [mounts.file_system_of(Path(folder)) for folder in folders] == ["ext4", "cifs", "xfs"]
+def test_a_data_folder_on_a_network_share_fails(monkeypatch):
+    monkeypatch.setattr(folders, "_NETWORK_FILE_SYSTEMS", {"proc"})  # the one other kind that every machine has
+    assert [folders._check_job_log(DataFolder(Path(each, "data"))).verdict for each in (".", "/proc")] == [
+        "ok",
+        "failed",
+    ]
 
 
 def test_a_running_node_is_recognised_and_not_disturbed(capsys, tmp_path):

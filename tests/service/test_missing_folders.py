@@ -5,11 +5,10 @@ import shutil
 
 import pytest
 
-from contournode.service import mounts
+from contournode.service import missing_folders
 from contournode.service.checks.folders import check_folders
 from contournode.service.deliver.destinations import DeliveryError, destinations_of
-from contournode.service.deliver.marker import MARKER
-from contournode.service.missing_folders import make_missing_folders
+from contournode.service.missing_folders import MARKER, make_missing_folders
 from tests.service.peers import send, series, wait_for
 from tests.service.rigs import Bench, NodeProcess, Rig
 
@@ -35,7 +34,7 @@ def test_folders_are_made_at_the_first_start_but_not_once_their_share_is_away(tm
     for _ in range(2):
         start(rig)
         assert verdicts(rig.config) == ["failed", "failed"] and not list(share.iterdir())
-    assert "was not made (it was there at an earlier start)" in caplog.text
+    assert str(share / "ct") in caplog.text
 
 
 def test_a_folder_that_could_not_be_made_is_tried_again(tmp_path):
@@ -58,6 +57,7 @@ def test_a_new_folder_is_made_for_a_destination_whose_name_has_had_results(tmp_p
     assert (tmp_path / "exports/results").is_dir()
 
 
+@pytest.mark.slow
 def test_a_destination_that_had_results_is_waited_for_after_a_restart(tmp_path):
     first, second, out = series(), series(), tmp_path / "out"
     with NodeProcess(tmp_path, '[[destinations]]\nfolder = "out"', "quiet_seconds = 0.2") as node:
@@ -68,7 +68,7 @@ def test_a_destination_that_had_results_is_waited_for_after_a_restart(tmp_path):
         assert verdicts(node.config) == ["failed"]
         send(node.start().port, second)
         wait_for(lambda: "cannot write to" in node.job(second)["reason"])
-        assert node.state(second) == "sending" and not out.exists() and "was not made" in node.log
+        assert node.state(second) == "sending" and not out.exists() and str(out) in node.log
         out.mkdir()
         node.wait_for(second, "done")
     assert len(list(out.glob("*.dcm"))) == 1
@@ -135,13 +135,14 @@ def test_an_empty_marker_names_the_right_folder_and_disowns_the_one_marked_befor
 
 def test_a_share_that_fstab_names_is_waited_for_from_the_first_start(tmp_path, monkeypatch):
     mount = MountPoint(tmp_path)
-    for table in ("FSTAB", "MOUNTED"):
-        monkeypatch.setattr(mounts, table, tmp_path / table)
-    mounts.FSTAB.write_text(f"# a note on it\n//tps/import {mount.path} cifs defaults 0 0\n")
+    monkeypatch.setattr(missing_folders, "FSTAB", tmp_path / "fstab")
+    missing_folders.FSTAB.write_text(
+        f"# a note on it\n/dev/a / ext4 rw 0 0\n//tps/import {mount.path} cifs defaults 0 0\n"
+    )
     mount.assert_waits()
     inside = Rig(tmp_path, '[[destinations]]\nfolder = "tps/inside"')
     start(inside)
     assert not list(mount.path.iterdir())
     mount.swap()
-    shutil.copy(mounts.FSTAB, mounts.MOUNTED)
+    monkeypatch.setattr("os.path.ismount", lambda _: True)
     mount.assert_delivers()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from contournode.config import Config
-from contournode.service.checks.finding import Finding
+from contournode.service.checks.check import Check
 from contournode.service.checks.folders import check_data_folder, check_folders
 from contournode.service.checks.logins import check_logins
 from contournode.service.checks.peers import check_destinations, check_sources
@@ -12,11 +12,11 @@ from contournode.service.checks.ports import check_ports
 from contournode.service.checks.protocols import check_protocols
 
 
-def run_checks(config: Config, config_file: Path | None) -> Iterator[Finding]:
+def run_checks(config: Config, config_file: Path | None) -> Iterator[Check]:
     if config_file:
-        yield Finding("ok", "config", f"{config_file.absolute()} is valid.")
+        yield Check("ok", "config", f"{config_file.absolute()} is valid.")
     else:
-        yield Finding("warning", "config", "There is no file, so these are the defaults; run `contournode init`.")
+        yield Check("warning", "config", "There is no file, so these are the defaults; run `contournode init`.")
     yield from check_data_folder(config)
     yield from check_ports(config)
     yield from check_logins(config)

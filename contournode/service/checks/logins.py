@@ -6,23 +6,23 @@ from collections.abc import Iterator
 
 from contournode.config import Config, LdapConfig
 from contournode.errors import ContournodeError
-from contournode.service.checks.finding import Finding
+from contournode.service.checks.check import Check
 from contournode.service.logins.accounts import Accounts, password_file, read_password
 
 
-def check_logins(config: Config) -> Iterator[Finding]:
+def check_logins(config: Config) -> Iterator[Check]:
     if config.web:
         try:
             yield _check_accounts(config)
         except ContournodeError as error:
-            yield Finding("failed", "accounts", str(error))
+            yield Check("failed", "accounts", str(error))
         except OSError as error:
-            yield Finding("failed", "accounts", f"They cannot be read ({error.strerror}); run this as the node's user.")
+            yield Check("failed", "accounts", f"They cannot be read ({error.strerror}); run this as the node's user.")
         if ldap := config.web.ldap:
             yield from (_check_directory(ldap.model_copy(update={"url": (url,)})) for url in ldap.url)
 
 
-def _check_accounts(config: Config) -> Finding:
+def _check_accounts(config: Config) -> Check:
     assert config.web
     accounts, file = Accounts(config), password_file(config)
     if accounts.takes_shared_password:
@@ -31,22 +31,22 @@ def _check_accounts(config: Config) -> Finding:
             read_password(file)
             where = f"The shared password is in {file}"
         verdict = "ok" if config.web.is_loopback else "warning"
-        return Finding(verdict, "accounts", f"{where}; `contournode accounts add` replaces it with named accounts.")
+        return Check(verdict, "accounts", f"{where}; `contournode accounts add` replaces it with named accounts.")
     if roles := Counter(account.role for account in accounts.all()):
-        return Finding("ok", "accounts", f"Local accounts: {', '.join(f'{n} to {role}' for role, n in roles.items())}.")
+        return Check("ok", "accounts", f"Local accounts: {', '.join(f'{n} to {role}' for role, n in roles.items())}.")
     if config.web.ldap:
-        return Finding("ok", "accounts", "There are no local accounts, so signing in always needs the directory.")
-    return Finding("warning", "accounts", "There are none, so nobody can sign in; run `contournode accounts add NAME`.")
+        return Check("ok", "accounts", "There are no local accounts, so signing in always needs the directory.")
+    return Check("warning", "accounts", "There are none, so nobody can sign in; run `contournode accounts add NAME`.")
 
 
-def _check_directory(settings: LdapConfig) -> Finding:
+def _check_directory(settings: LdapConfig) -> Check:
     try:
         from contournode.service.logins.directory import Directory
 
         missing = Directory(settings).missing()
     except ContournodeError as error:
-        return Finding("failed", "directory", str(error))
+        return Check("failed", "directory", str(error))
     if missing:
         cause = f"{settings.url[0]} shows the node no {' and no '.join(missing)}"
-        return Finding("failed", "directory", f"{cause}; check [web.ldap], and what bind_dn may read.")
-    return Finding("ok", "directory", f"{settings.url[0]} answers over TLS, and has its people and every group.")
+        return Check("failed", "directory", f"{cause}; check [web.ldap], and what bind_dn may read.")
+    return Check("ok", "directory", f"{settings.url[0]} answers over TLS, and has its people and every group.")

@@ -11,31 +11,31 @@ from contournode.errors import ConfigError
 from contournode.model.device import choose_device, why_no_gpu
 from contournode.model.folder import BUNDLED, Model, load_model, models_in_service
 from contournode.model.registry import ModelRegistry
-from contournode.service.checks.finding import Finding
+from contournode.service.checks.check import Check
 
 _NVIDIA_DEVICE = Path("/dev/nvidiactl")
 
 
-def check_device(wanted: str) -> Finding:
+def check_device(wanted: str) -> Check:
     try:
         device = choose_device(wanted)
     except ConfigError as error:
-        return Finding("failed", "GPU", str(error))
+        return Check("failed", "GPU", str(error))
     if device.type == "cuda":
         free_bytes, _ = torch.cuda.mem_get_info()
-        return Finding("ok", "GPU", f"{torch.cuda.get_device_name()} works, and has {free_bytes / 1e9:.1f} GB free.")
+        return Check("ok", "GPU", f"{torch.cuda.get_device_name()} works, and has {free_bytes / 1e9:.1f} GB free.")
     if wanted == "cpu":
-        return Finding("ok", "GPU", 'The device is "cpu", so none is used.')
+        return Check("ok", "GPU", 'The device is "cpu", so none is used.')
     if trouble := why_no_gpu():
         remedy = 'free its memory, install a torch built for this card, or set device = "cpu"'
-        return Finding("warning", "GPU", f"The CPU will be used, because {trouble}; {remedy}.")
+        return Check("warning", "GPU", f"The CPU will be used, because {trouble}; {remedy}.")
     if _NVIDIA_DEVICE.exists():
         remedy = f"update the driver for CUDA {torch.version.cuda}" if torch.version.cuda else "install its CUDA build"
-        return Finding("warning", "GPU", f"There is an NVIDIA GPU that torch {torch.__version__} cannot use; {remedy}.")
-    return Finding("ok", "GPU", f"There is none, so torch {torch.__version__} works on the CPU.")
+        return Check("warning", "GPU", f"There is an NVIDIA GPU that torch {torch.__version__} cannot use; {remedy}.")
+    return Check("ok", "GPU", f"There is none, so torch {torch.__version__} works on the CPU.")
 
 
-def check_models(config: Config) -> Iterator[Finding]:
+def check_models(config: Config) -> Iterator[Check]:
     routes = [config.route_of(rule) for rule in (None, *config.rules) if not (rule and rule.skip)]
     used_by_route = [models_in_service(route.contouring).values() for route in routes]
     loaded: set[Path] = set()
@@ -44,15 +44,15 @@ def check_models(config: Config) -> Iterator[Finding]:
             yield _check_model(load_model(folder, torch.device("cpu")), folder)  # the GPU is left to a running node
             loaded.add(folder)
         except ConfigError as error:
-            yield Finding("failed", f"model {folder.name}", str(error))
+            yield Check("failed", f"model {folder.name}", str(error))
     if config.contouring.crf == "pydensecrf" and find_spec("pydensecrf") is None:
-        yield Finding("failed", "CRF", 'pydensecrf is missing; install that extra, or set crf = "torch".')
+        yield Check("failed", "CRF", 'pydensecrf is missing; install that extra, or set crf = "torch".')
     for route, used in zip(routes, used_by_route, strict=True):
         if loaded >= set(used):
             yield from _check_route(route)
 
 
-def _check_model(model: Model, folder: Path) -> Finding:
+def _check_model(model: Model, folder: Path) -> Check:
     manifest, place = model.manifest, "the package" if folder.parent == BUNDLED else folder
     doubts = []
     if manifest.failed:
@@ -61,21 +61,21 @@ def _check_model(model: Model, folder: Path) -> Finding:
         which = f" for {', '.join(manifest.unevaluated)}" if manifest.accuracy else ""
         doubts.append(f"It is unevaluated{which}, and each set will say so; run `contournode evaluate --record`.")
     words = " ".join([f"{model.version} loads from {place}.", *doubts])
-    return Finding("warning" if doubts else "ok", f"model {folder.name}", words)
+    return Check("warning" if doubts else "ok", f"model {folder.name}", words)
 
 
-def _check_route(route: Route) -> Iterator[Finding]:
+def _check_route(route: Route) -> Iterator[Check]:
     subject = f"rule {route.rule}" if route.rule else "models"
     try:
         registry = ModelRegistry(route.contouring)
     except ConfigError as error:
-        yield Finding("failed", subject, str(error))
+        yield Check("failed", subject, str(error))
         return
     if route.template is None:
         return
     drawn = set(registry.names) - {name for name, member in registry.drawn_by.items() if name in member.manifest.failed}
     if lacking := ", ".join(sorted(route.template.needs - drawn)):
         remedy = "change the template, the models, or cardiac_substructures"
-        yield Finding("failed", subject, f"Its template needs {lacking}, which its models lack; {remedy}.")
+        yield Check("failed", subject, f"Its template needs {lacking}, which its models lack; {remedy}.")
     else:
-        yield Finding("ok", subject, "Its models draw everything that its template needs.")
+        yield Check("ok", subject, "Its models draw everything that its template needs.")

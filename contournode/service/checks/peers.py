@@ -13,7 +13,7 @@ from pynetdicom import build_context
 from contournode.config import Config, DestinationConfig, ListenerConfig, SourceConfig
 from contournode.config.values import is_loopback
 from contournode.errors import ConfigError
-from contournode.service.checks.finding import Finding
+from contournode.service.checks.check import Check
 from contournode.service.deliver.destinations import DeliveryError, DicomDestination
 from contournode.storage.data_folder import DataFolder
 
@@ -38,31 +38,31 @@ class _Probe(DicomDestination):
         return [each for each in (*sop_classes, _VERIFICATION) if each not in accepted], has_answered
 
 
-def check_sources(config: Config) -> Iterator[Finding]:
+def check_sources(config: Config) -> Iterator[Check]:
     return (_check_source(source, config.listener) for source in config.sources)
 
 
-def _check_source(source: SourceConfig, listener: ListenerConfig) -> Finding:
+def _check_source(source: SourceConfig, listener: ListenerConfig) -> Check:
     subject = f"source {source.ae_title}"
     try:
         addresses = [str(entry[4][0]) for entry in socket.getaddrinfo(source.host.partition("/")[0], None)]
     except OSError as error:
-        return Finding("failed", subject, f"{source.host} cannot be looked up ({error.strerror}); give its address.")
+        return Check("failed", subject, f"{source.host} cannot be looked up ({error.strerror}); give its address.")
     if listener.is_loopback and not any(map(is_loopback, addresses)) and source.host not in ("0.0.0.0/0", "::/0"):
         cause = f"{source.host} cannot reach a node that listens on {listener.host}"
-        return Finding("failed", subject, f'{cause}; set host = "0.0.0.0" under [listener].')
-    return Finding("ok", subject, f"It is admitted from {source.host}.")
+        return Check("failed", subject, f'{cause}; set host = "0.0.0.0" under [listener].')
+    return Check("ok", subject, f"It is admitted from {source.host}.")
 
 
-def check_destinations(config: Config) -> Iterator[Finding]:
+def check_destinations(config: Config) -> Iterator[Check]:
     if not config.destinations:
-        yield Finding("ok", "destinations", f"There are none, so results go to {DataFolder(config.data_dir).results}.")
+        yield Check("ok", "destinations", f"There are none, so results go to {DataFolder(config.data_dir).results}.")
     with ThreadPoolExecutor(8) as pool:
         nodes = [destination for destination in config.destinations if destination.folder is None]
         yield from pool.map(partial(_check_destination, our_title=config.listener.ae_title), nodes)
 
 
-def _check_destination(destination: DestinationConfig, our_title: str) -> Finding:
+def _check_destination(destination: DestinationConfig, our_title: str) -> Check:
     subject, address = f"destination {destination.name}", destination.address
     kinds = [_KINDS[name] for name in dict.fromkeys((*destination.formats, *["ct"] * destination.forward_ct))]
     needed, takes = [sop_class for sop_class, _ in kinds], " and ".join(words for _, words in kinds)
@@ -70,18 +70,18 @@ def _check_destination(destination: DestinationConfig, our_title: str) -> Findin
     try:
         refused, has_answered = _Probe(hasty, our_title).echo(needed)
     except ConfigError as error:
-        return Finding("failed", subject, str(error))
+        return Check("failed", subject, str(error))
     except DeliveryError as error:
         remedy = _remedy(error.__context__, destination, our_title)
-        return Finding("failed", subject, f"No C-ECHO from {destination.ae_title} ({error}); {remedy}.")
+        return Check("failed", subject, f"No C-ECHO from {destination.ae_title} ({error}); {remedy}.")
     if lacking := " or ".join(each.name for each in refused if each in needed):
-        return Finding("failed", subject, f"{address} does not accept {lacking}; allow that for {our_title} there.")
+        return Check("failed", subject, f"{address} does not accept {lacking}; allow that for {our_title} there.")
     if has_answered:
-        return Finding("ok", subject, f"{address} answers C-ECHO, and accepts {takes}.")
+        return Check("ok", subject, f"{address} answers C-ECHO, and accepts {takes}.")
     if _VERIFICATION in refused:
         cause = f"{address} accepts {takes}, but offers no C-ECHO"
-        return Finding("warning", subject, f"{cause}; try it with `contournode phantom --send`.")
-    return Finding("failed", subject, f"{address} did not answer C-ECHO with success; read that system's log.")
+        return Check("warning", subject, f"{cause}; try it with `contournode phantom --send`.")
+    return Check("failed", subject, f"{address} did not answer C-ECHO with success; read that system's log.")
 
 
 def _remedy(cause: BaseException | None, destination: DestinationConfig, our_title: str) -> str:

@@ -8,13 +8,13 @@ from contextlib import ExitStack, suppress
 from contournode.config import Config, ListenerConfig, ListenerTls, WebConfig
 from contournode.errors import ConfigError
 from contournode.network import tls
-from contournode.service.checks.finding import Finding
+from contournode.service.checks.check import Check
 from contournode.storage.data_folder import DataFolder, NodeReport
 
 
-def check_ports(config: Config) -> Iterator[Finding]:
+def check_ports(config: Config) -> Iterator[Check]:
     node = None
-    with suppress(OSError):  # a data folder that cannot be read has its own finding
+    with suppress(OSError):  # a data folder that cannot be read has its own check
         node = DataFolder(config.data_dir).running_node()
     if node:
         yield _check_worker(node)
@@ -26,14 +26,14 @@ def check_ports(config: Config) -> Iterator[Finding]:
     yield from findings
 
 
-def _check_worker(node: NodeReport) -> Finding:
+def _check_worker(node: NodeReport) -> Check:
     running = f"It is running as process {node.pid}"
     if node.worker == "failing":
-        return Finding("failed", "node", f"{running}, but its worker cannot load the models; read its log.")
-    return Finding("ok", "node", f"{running}, and its worker is {node.worker}.")
+        return Check("failed", "node", f"{running}, but its worker cannot load the models; read its log.")
+    return Check("ok", "node", f"{running}, and its worker is {node.worker}.")
 
 
-def _check_listener(listener: ListenerConfig, node: NodeReport | None, held: ExitStack) -> Finding:
+def _check_listener(listener: ListenerConfig, node: NodeReport | None, held: ExitStack) -> Check:
     subject, address = "DICOM port", f"{listener.host} port {listener.port}"
     try:
         if listener.tls:
@@ -41,35 +41,33 @@ def _check_listener(listener: ListenerConfig, node: NodeReport | None, held: Exi
         if not (node and listener.port in (node.port, 0)):
             _hold(listener.host, listener.port, held)
     except ConfigError as error:
-        return Finding("failed", subject, str(error))
+        return Check("failed", subject, str(error))
     except OSError as error:
-        return Finding(
-            "failed", subject, f"Cannot listen on {address} ({error.strerror}); {_remedy(error, 'listener')}."
-        )
+        return Check("failed", subject, f"Cannot listen on {address} ({error.strerror}); {_remedy(error, 'listener')}.")
     reach = ", which only this machine can reach" if listener.is_loopback else ""
     if node is None:
-        return Finding("ok", subject, f"{listener.ae_title} can listen on {address}{reach}.")
+        return Check("ok", subject, f"{listener.ae_title} can listen on {address}{reach}.")
     listening = f"The node listens as {node.ae_title} on {node.host} port {node.port}"
     if (node.ae_title, node.host, node.port) != (listener.ae_title, listener.host, listener.port or node.port):
-        return Finding("warning", subject, f"{listening}, which is not what the config says; restart it.")
-    return Finding("ok", subject, f"{listening}{reach}.")
+        return Check("warning", subject, f"{listening}, which is not what the config says; restart it.")
+    return Check("ok", subject, f"{listening}{reach}.")
 
 
-def _check_page(web: WebConfig, node: NodeReport | None, held: ExitStack) -> Finding:
+def _check_page(web: WebConfig, node: NodeReport | None, held: ExitStack) -> Check:
     subject, address = "status page", f"{web.host} port {web.port}"
     try:
         if web.certificate:
             tls.server_context(ListenerTls(certificate=web.certificate, private_key=web.private_key))
         if node and node.web_port and web.port in (node.web_port, 0):
-            return Finding("ok", subject, f"The node serves it on port {node.web_port}.")
+            return Check("ok", subject, f"The node serves it on port {node.web_port}.")
         _hold(web.host, web.port, held)
     except ConfigError as error:
-        return Finding("failed", subject, str(error))
+        return Check("failed", subject, str(error))
     except OSError as error:
-        return Finding("failed", subject, f"Cannot serve on {address} ({error.strerror}); {_remedy(error, 'web')}.")
+        return Check("failed", subject, f"Cannot serve on {address} ({error.strerror}); {_remedy(error, 'web')}.")
     if node:
-        return Finding("warning", subject, f"The running node does not serve it on {address}; restart it.")
-    return Finding("ok", subject, f"It can be served on {address}.")
+        return Check("warning", subject, f"The running node does not serve it on {address}; restart it.")
+    return Check("ok", subject, f"It can be served on {address}.")
 
 
 def _hold(host: str, port: int, held: ExitStack) -> None:

@@ -22,7 +22,7 @@ from contournode.formats.dicom.pixels import decompress
 from contournode.network import tls
 from contournode.network.dimse import MAX_PDU_BYTES, application_entity, hang_up
 from contournode.service.deliver.copying import copy_into
-from contournode.service.deliver.marker import Marker
+from contournode.service.missing_folders import why_away
 from contournode.storage.data_folder import DataFolder
 
 log = logging.getLogger(__name__)
@@ -78,8 +78,7 @@ class FolderDestination:
         self.forward_ct = settings.forward_ct
         self.give_up_seconds = settings.give_up_seconds
         self._folder = settings.folder
-        self._marks = data.exported
-        self._marker = Marker(settings.folder, data)
+        self._data = data
         self._is_interrupted = False
 
     def send(self, files: Sequence[Path]) -> None:
@@ -88,7 +87,7 @@ class FolderDestination:
                 raise DeliveryError("the node is stopping")
             try:
                 self._confirm_the_folder()
-                copy_into(self._folder, file, mode=0o660, marks=self._marks)
+                copy_into(self._folder, file, mode=0o660, marks=self._data.exported)
                 self._confirm_the_folder()  # it may have gone just before the copy
             except OSError as error:
                 raise DeliveryError(f"cannot write to {self._folder}: {error.strerror}") from None
@@ -99,7 +98,7 @@ class FolderDestination:
         self._is_interrupted = True
 
     def _confirm_the_folder(self) -> None:
-        if cause := self._marker.confirm():
+        if cause := why_away(self._folder, self._data, mark=True):
             raise DeliveryError(cause)
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Finding:
+class Check:
     verdict: Literal["ok", "warning", "failed"]
     subject: str
     detail: str  # one sentence which, unless all is well, gives the cause and the remedy
