@@ -56,9 +56,9 @@ class Orthanc:
         self._process.kill()
         self._process.wait()
 
-    def fetch(self, path, body=None):
+    def fetch(self, path, body=None, method=None):
         with closing(HTTPConnection("127.0.0.1", self._http_port, timeout=120)) as connection:
-            connection.request("GET" if body is None else "POST", path, body, self._headers)
+            connection.request(method or ("GET" if body is None else "POST"), path, body, self._headers)
             response = connection.getresponse()
             content = response.read()
         assert response.status == 200, content

@@ -28,6 +28,7 @@ class DicomWebError(Exception):
         super().__init__(cause)
         self.remedy = remedy
         self.response = response
+        self.status = None if response is None else response.status_code
 
 
 @contextmanager

@@ -1,10 +1,12 @@
-"""The machines around the node: whether its sources can reach it, and a C-ECHO to each destination."""
+"""The machines around the node: whether its sources can reach it, and whether each destination answers."""
 
 import socket
 import ssl
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from http import HTTPStatus
+from urllib.parse import urlsplit
 
 from pydicom import uid
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
@@ -23,6 +25,7 @@ _KINDS = {
     "seg": (uid.SegmentationStorage, "SEG"),
     "ct": (uid.CTImageStorage, "CT"),
 }
+_NO_SEARCH = (HTTPStatus.FORBIDDEN, HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED)
 _PATIENCE_SECONDS = 10  # someone is waiting at a terminal
 
 
@@ -62,7 +65,39 @@ def check_destinations(config: Config) -> Iterator[Check]:
         yield from pool.map(partial(_check_destination, our_title=config.listener.ae_title), nodes)
 
 
+def _check_dicomweb(destination: DestinationConfig) -> Check:
+    """STOW-RS has no echo, so it searches for a study that cannot exist or, if it may not search, stores nothing."""
+    from contournode.network.dicomweb import DicomWebError, connect
+
+    subject, url = f"destination {destination.name}", destination.address
+    seconds = min(destination.timeout_seconds, _PATIENCE_SECONDS)
+    try:
+        try:
+            with connect(destination, seconds) as client:
+                client.search_for_studies(search_filters={"StudyInstanceUID": uid.generate_uid(None)}, limit=1)
+        except DicomWebError as error:
+            if error.status not in _NO_SEARCH:
+                raise
+            try:
+                with connect(destination, seconds) as client:
+                    client.store_instances([])
+            except DicomWebError as refusal:
+                if refusal.status != HTTPStatus.BAD_REQUEST:  # a fair answer to an empty request
+                    raise
+            return Check("warning", subject, f"{url} offers no search; try it with `contournode phantom --send`.")
+    except ConfigError as error:
+        return Check("failed", subject, str(error))
+    except DicomWebError as error:
+        return Check("failed", subject, f"{url} cannot be used ({error}); {error.remedy}.")
+    address = urlsplit(url)
+    if address.scheme == "http" and not is_loopback(address.hostname or ""):
+        return Check("warning", subject, f"{url} answers, but scans and passwords go unencrypted; use https.")
+    return Check("ok", subject, f"{url} answers QIDO-RS. `contournode phantom --send` shows whether it stores.")
+
+
 def _check_destination(destination: DestinationConfig, our_title: str) -> Check:
+    if destination.url:
+        return _check_dicomweb(destination)
     subject, address = f"destination {destination.name}", destination.address
     kinds = [_KINDS[name] for name in dict.fromkeys((*destination.formats, *["ct"] * destination.forward_ct))]
     needed, takes = [sop_class for sop_class, _ in kinds], " and ".join(words for _, words in kinds)

@@ -1,4 +1,4 @@
-"""The places that results go to: a DICOM node, or a folder."""
+"""The places that results go to: a DICOM node, a DICOMweb service, or a folder."""
 
 import logging
 import socket
@@ -104,10 +104,25 @@ class FolderDestination:
 
 def destinations_of(config: Config) -> list[Destination]:
     data = DataFolder(config.data_dir)
-    return [
-        FolderDestination(settings, data) if settings.folder else DicomDestination(settings, config.listener.ae_title)
-        for settings in config.destinations
-    ] or [ResultsFolder(data)]
+
+    def destination(settings: DestinationConfig) -> Destination:
+        if settings.url:
+            from contournode.service.deliver.stow import StowDestination  # few nodes need its libraries
+
+            return StowDestination(settings)
+        if settings.folder:
+            return FolderDestination(settings, data)
+        return DicomDestination(settings, config.listener.ae_title)
+
+    return [destination(settings) for settings in config.destinations] or [ResultsFolder(data)]
+
+
+def is_stored(status: int) -> bool:
+    return code_to_category(status) in ("Success", "Warning") or status == _DUPLICATE_INSTANCE
+
+
+def patience_seconds(settings: DestinationConfig, file: Path) -> float:
+    return settings.timeout_seconds + file.stat().st_size / _SLOWEST_BYTES_PER_SECOND
 
 
 class DicomDestination:
@@ -126,8 +141,7 @@ class DicomDestination:
         statuses = set()
         with self._associate(_contexts_for(files)) as association:
             for file in files:
-                seconds = self._settings.timeout_seconds + file.stat().st_size / _SLOWEST_BYTES_PER_SECOND
-                association.dimse_timeout = association.network_timeout = seconds
+                association.dimse_timeout = association.network_timeout = patience_seconds(self._settings, file)
                 statuses.add(_store(association, read_file(file)))
         for status in sorted(statuses - {0}):
             log.warning("%s has what it was sent, but answered with status %04X.", self.name, status)
@@ -215,6 +229,6 @@ def _store(association: Association, dataset: Dataset) -> int:
     status = association.send_c_store(dataset).get("Status") if association.is_established else None
     if status is None:
         raise DeliveryError("no answer to C-STORE, or the connection was closed")
-    if code_to_category(status) not in ("Success", "Warning") and status != _DUPLICATE_INSTANCE:
+    if not is_stored(status):
         raise DeliveryError(f"it refused {sop_class.name} with status {status:04X}")
     return int(status)
