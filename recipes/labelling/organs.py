@@ -122,10 +122,10 @@ def loft_mask(loft: dict[int, Floats], case: Case) -> tuple[Box, Mask]:
     return box, loft_depth(outlines, case.hu[box].shape, case.spacing_mm, rounded=False) > 0
 
 
-def tube_mask(tube: Floats, case: Case) -> tuple[Box, Mask]:
+def tube_mask(tube: Floats, case: Case, *, rounded: bool = False) -> tuple[Box, Mask]:
     box = _around(tube[:, :3], tube[:, 3].max() + 6, case)
     points = tube - [*(axis.start for axis in box), 0]
-    return box, tube_depth(points, case.hu[box].shape, case.spacing_mm, rounded=False) > 0
+    return box, tube_depth(points, case.hu[box].shape, case.spacing_mm, rounded=rounded) > 0
 
 
 def _fitted(drawn: Mask, name: str, hu: NDArray[np.int16]) -> Mask:

@@ -1,6 +1,7 @@
 """From a drawing of the nodal levels, plexus, sternum, clavicles and kidneys to two label maps."""
 
 import numpy as np
+import SimpleITK
 from numpy.typing import NDArray
 from scipy import ndimage
 
@@ -36,7 +37,11 @@ OUTSIDE_THE_RIBS = ("LN_Ax_L1", "LN_Ax_L2", "LN_Interpec")
 CHEST_WALL_MM = 6
 CORTEX_HU, MARROW_HU = 200, 55
 THIN_CORTEX_RISE_HU = 60
-FAT_HU = -25
+FAT_HU, DENSEST_HU = -25, 500
+CLAVICLE_AXIS, CLAVICLE_REACH = (
+    0.45,
+    1.3,
+)  # of its drawn radius: all bone within one is its own, and none past the other
 _CROSS = ndimage.generate_binary_structure(2, 1)[None]
 
 
@@ -45,11 +50,14 @@ def build_maps(drawing: Drawing, case: Case) -> dict[str, Labels]:
     for kind, names in COLOURS.items():
         labels = maps[kind] = np.zeros(case.hu.shape, np.uint8)
         for value, name in enumerate(names, start=1):
-            drawn = _drawn(drawing.figures.get(name, Figure()), case)
+            figure = drawing.figures.get(name, Figure())
+            drawn = _scaled(figure, CLAVICLE_REACH, case) if name.startswith("Clavicle") else _drawn(figure, case)
             if name == "Sternum":  # the clavicles' heads lie in its notches
                 drawn &= ~np.isin(labels, [list(names).index(f"Clavicle_{side}") + 1 for side in "LR"])
             for box in boxes_of(drawn, 8):
                 hu = ndimage.gaussian_filter(case.hu[box], (0, 0.7, 0.7), output=np.float32)
+                if name.startswith("Clavicle"):
+                    drawn[box] &= _own_basin(drawn[box], _scaled(figure, CLAVICLE_AXIS, case)[box], hu)
                 labels[box][_fitted(drawn[box], name, hu, case.spacing_mm, drawing.bright_veins)] = value
     return maps
 
@@ -60,6 +68,24 @@ def _drawn(figure: Figure, case: Case) -> Mask:
     for box, part in lofts + [tube_mask(tube, case) for tube in figure.tubes.values()]:
         mask[box] |= part
     return mask
+
+
+def _scaled(figure: Figure, factor: float, case: Case) -> Mask:
+    mask = np.zeros(case.hu.shape, bool)
+    for tube in figure.tubes.values():
+        box, part = tube_mask(tube * (1, 1, 1, factor), case, rounded=True)
+        mask[box] |= part
+    return mask
+
+
+def _own_basin(drawn: Mask, axis: Mask, hu: NDArray[np.float32]) -> Mask:
+    """Part the bone from the coracoid, the first rib and bright veins, along the darkest way between them."""
+    bright = hu > BONE_HU
+    others = bright & ~ndimage.binary_dilation(drawn)
+    seeds = SimpleITK.GetImageFromArray((2 * others + (axis & bright)).astype(np.uint8))
+    depths = SimpleITK.GetImageFromArray(-hu.clip(BONE_HU, DENSEST_HU))
+    basins = SimpleITK.GetArrayFromImage(SimpleITK.MorphologicalWatershedFromMarkers(depths, seeds, False))
+    return np.asarray((basins == 1) | ~bright)
 
 
 def _fitted(drawn: Mask, name: str, hu: NDArray[np.float32], spacing_mm: Floats, bright_veins: bool) -> Mask:
