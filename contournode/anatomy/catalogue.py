@@ -34,6 +34,8 @@ class ShapeKind(StrEnum):
     SINOATRIAL_NODE = auto()
     ATRIOVENTRICULAR_NODE = auto()
     HEART_BASE = auto()
+    VENTRICLE_SECTOR = auto()
+    VENTRICLE_APEX = auto()
 
 
 class AdjustmentKind(StrEnum):

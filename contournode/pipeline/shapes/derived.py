@@ -20,6 +20,7 @@ from contournode.pipeline.shapes.heart import around_the_chambers, pulmonary_tru
 from contournode.pipeline.shapes.heart_base import heart_base
 from contournode.pipeline.shapes.postprocessing import own_pieces
 from contournode.pipeline.shapes.spills import heart_without_spill, liver_without_spill
+from contournode.pipeline.shapes.ventricle_segments import ventricle_apex, ventricle_sector
 
 # Each takes the entry's `needs` in order, and its `parameters` by name.
 FROM_NEEDS: dict[ShapeKind, Callable[..., Region]] = {
@@ -28,6 +29,8 @@ FROM_NEEDS: dict[ShapeKind, Callable[..., Region]] = {
     ShapeKind.SINOATRIAL_NODE: valves.sinoatrial_node,
     ShapeKind.ATRIOVENTRICULAR_NODE: valves.atrioventricular_node,
     ShapeKind.HEART_BASE: heart_base,
+    ShapeKind.VENTRICLE_SECTOR: ventricle_sector,
+    ShapeKind.VENTRICLE_APEX: ventricle_apex,
 }
 
 

@@ -15,8 +15,8 @@ _AV_NODE_ABOVE_ATRIUM_FLOOR_MM = 10
 
 def artery_valve(artery: Region, ventricle: Region, length_mm: float = 10) -> Region:
     """The artery's first `length_mm`, from where it leaves the ventricle."""
-    opening_mm = _opening_mm(artery, ventricle)
-    grid = Grid.covering(opening_mm, _ARTERY_SPACING_MM, margin_mm=_ORIFICE_MM + length_mm)
+    root_mm = opening_mm(artery, ventricle)
+    grid = Grid.covering(root_mm, _ARTERY_SPACING_MM, margin_mm=_ORIFICE_MM + length_mm)
     in_artery = artery.field_on(grid)
     along_mm = outside_mm(ventricle.field_on(grid) > 0, grid)
     gap_mm = max(along_mm[in_artery > 0].min(initial=length_mm) - _ARTERY_SPACING_MM[0] / 2, 0)
@@ -25,7 +25,7 @@ def artery_valve(artery: Region, ventricle: Region, length_mm: float = 10) -> Re
 
 def disc_between(atrium: Region, ventricle: Region, radius_mm: float = 15, height_mm: float = 10) -> Region:
     """A cylinder in the opening between two chambers, whose axis runs from the one into the other."""
-    centre_mm = _opening_mm(atrium, ventricle)
+    centre_mm = opening_mm(atrium, ventricle)
     axis = _centre_near(ventricle.points_mm, centre_mm) - _centre_near(atrium.points_mm, centre_mm)
     axis /= np.linalg.norm(axis)
     grid = Grid.covering(centre_mm, _SPACING_MM, margin_mm=np.hypot(radius_mm, height_mm / 2) + 3)
@@ -36,7 +36,7 @@ def disc_between(atrium: Region, ventricle: Region, radius_mm: float = 15, heigh
 
 def sinoatrial_node(vena_cava: Region, right_atrium: Region, radius_mm: float = 10) -> Region:
     """A sphere where the superior vena cava opens into the atrium."""
-    return _sphere(_opening_mm(vena_cava, right_atrium), radius_mm)
+    return _sphere(opening_mm(vena_cava, right_atrium), radius_mm)
 
 
 def atrioventricular_node(
@@ -51,7 +51,7 @@ def atrioventricular_node(
     return _sphere(candidates_mm[np.argmin(spread)], radius_mm)
 
 
-def _opening_mm(first: Region, second: Region) -> Floats:
+def opening_mm(first: Region, second: Region) -> Floats:
     """The middle of their contact around the way from centre to centre, so that an appendage does not draw it aside."""
     touching_mm = contact_mm(first, second)
     way_mm = sum(np.linalg.norm(touching_mm - region.centre_mm, axis=1) for region in (first, second))
