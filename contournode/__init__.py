@@ -11,7 +11,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from contournode.api import Contourer, Result, contour
+    from contournode.agatston import CalciumCaution, CalciumScore, NoCalciumScore
+    from contournode.api import Contourer, Result, calcium_score, contour
     from contournode.dose import (
         Dose,
         DoseRequest,
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "CalciumCaution",
+    "CalciumScore",
     "ConfigError",
     "Contourer",
     "ContournodeError",
@@ -41,6 +44,7 @@ __all__ = [
     "FlagKind",
     "Geometry",
     "MissingSlicesError",
+    "NoCalciumScore",
     "NotOurScanError",
     "Note",
     "NoteKind",
@@ -49,6 +53,7 @@ __all__ = [
     "StructureDose",
     "StructureSet",
     "UnsafeScanError",
+    "calcium_score",
     "contour",
     "dose_table",
     "read_dose",
@@ -56,7 +61,7 @@ __all__ = [
     "write_dose_report",
 ]
 
-_HOMES = ("errors", "results", "geometry.image", "api", "dose")  # the lightest first
+_HOMES = ("errors", "agatston", "results", "geometry.image", "api", "dose")  # the lightest first
 
 
 def __getattr__(name: str) -> object:

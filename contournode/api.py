@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from contournode import own_files
+from contournode.agatston import ARTERIES, CalciumCaution, CalciumScore, NoCalciumScore
 from contournode.config import Config, load_config
 from contournode.config.templates import Template
 from contournode.config.values import nearest
@@ -152,6 +153,7 @@ class Contourer:
             structures=[replace(structure, image=image) for structure in drawn.structures],
             set_notes=(Note(None, NoteKind.PARTIAL, "Slices are missing."),) * image.has_gaps + drawn.set_notes,
             frame_of_reference_uid=str(header.FrameOfReferenceUID) if header else None,
+            calcium=drawn.calcium and _as_acquired(drawn.calcium, image),
         )
         titles = titles_for(image, chosen, self._config.templates)
         options = WriteOptions(holes=self._config.contouring.holes, titles=titles, beside=beside)
@@ -225,6 +227,35 @@ def contour(
         sex=sex,
         allow_gaps=allow_gaps,
     )
+
+
+def calcium_score(
+    image: Input, geometry: Geometry | None = None, *, config: AnyPath | Config | None = None
+) -> CalciumScore:
+    """The Agatston score of a CT's coronary arteries. A `Result` that holds the heart has the same in `calcium`.
+
+    The arguments and errors are those of `contour`. A scan with contrast has no score, and `reason` says so.
+    """
+    contourer = Contourer(config)
+    result = contourer.contour(image, geometry, structures=[name for name in ARTERIES if name in contourer.names])
+    return result.calcium or CalciumScore(reason=NoCalciumScore.NO_CORONARIES)
+
+
+def _as_acquired(score: CalciumScore, image: CtImage) -> CalciumScore:
+    """Add what the voxels do not show."""
+    from contournode.formats.dicom.completeness import is_projection
+    from contournode.formats.dicom.files import optional
+    from contournode.formats.dicom.scan import Scan
+
+    if image.has_gaps:
+        return CalciumScore(reason=NoCalciumScore.MISSING_SLICES)
+    if not isinstance(image, Scan) or score.reason:
+        return score
+    if is_projection(image.header):
+        return CalciumScore(reason=NoCalciumScore.PROJECTION)
+    if (kilovolts := optional(image.header, "KVP")) and kilovolts != 120:
+        return replace(score, cautions=(*score.cautions, CalciumCaution.TUBE_VOLTAGE))
+    return score
 
 
 def spare_clinic_set(path: Path, clinic_path: Path | None) -> None:

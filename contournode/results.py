@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from contournode.agatston import CalciumScore
 from contournode.anatomy.structures import Structure
 from contournode.geometry.contours import Contour, Roi, rasterise, volume_ml
 from contournode.geometry.grids import SliceStack
@@ -240,6 +241,7 @@ class StructureSet(Mapping[str, DrawnStructure]):
         scan_flags: Reasons to trust the whole scan less than usual.
         stage_seconds: The time that each step took.
         frame_of_reference_uid: That of a DICOM scan, which a dose must share.
+        calcium: The coronary calcium score; None if nothing that was asked for needs the cardiac model.
     """
 
     stack: SliceStack
@@ -249,6 +251,7 @@ class StructureSet(Mapping[str, DrawnStructure]):
     scan_flags: tuple[Flag, ...] = ()
     stage_seconds: Mapping[str, float] = field(default_factory=dict)
     frame_of_reference_uid: str | None = None
+    calcium: CalciumScore | None = None
 
     def __getitem__(self, name: str) -> DrawnStructure:
         for drawn in self.structures:

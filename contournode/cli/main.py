@@ -10,6 +10,7 @@ import typer
 from contournode import __version__
 from contournode.cli import accounts, jobs, models, qa
 from contournode.cli.accounts import audit
+from contournode.cli.calcium import calcium
 from contournode.cli.check import check
 from contournode.cli.cohort import cohort
 from contournode.cli.compare import compare
@@ -37,6 +38,7 @@ app.command()(serve)
 app.command()(contour)
 app.command()(dose)
 app.command()(protocols)
+app.command()(calcium)
 app.command()(cohort)
 app.command()(demo)
 app.command()(status)

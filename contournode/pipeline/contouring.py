@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from contournode.agatston import ARTERIES
 from contournode.allocator import reusing_freed_memory
 from contournode.anatomy.catalogue import Conventions, entry_for
 from contournode.anatomy.structures import BODY, structure_named
@@ -19,6 +20,7 @@ from contournode.geometry.volume import Volume, planning_volume
 from contournode.model.device import choose_device, naming_lack_of_memory, why_no_gpu
 from contournode.model.folder import BUNDLED, load_model
 from contournode.model.registry import ModelRegistry, RegisteredModel
+from contournode.pipeline.calcium import score_calcium
 from contournode.pipeline.checks.impossible import impossible
 from contournode.pipeline.clinic_rois import kept_apart
 from contournode.pipeline.cropping import sees_a_circle
@@ -94,6 +96,9 @@ class Pipeline:
                 for name in self._labels(member):
                     if name in needed & found.shapes.keys() and not self._registry.adjustments(name):
                         found.trace_aside(name, aside)
+            with found.timed("calcium"):
+                has_sought = not set(ARTERIES).isdisjoint([*found.shapes, *found.absent])
+                calcium = score_calcium(hu, stack, found.shapes) if has_sought else None
             with found.timed("body"):
                 skin = finding_skin.result()
             with found.timed("shapes"):
@@ -113,7 +118,9 @@ class Pipeline:
             *passed_over,
         )
         structures = [drawn[name] for name in wanted if name in drawn]
-        result = StructureSet(stack, structures, self._version_of(members), notes, (*scan_flags,), found.stage_seconds)
+        result = StructureSet(
+            stack, structures, self._version_of(members), notes, (*scan_flags,), found.stage_seconds, calcium=calcium
+        )
         if template:
             with found.timed("template"):
                 result = apply_template(result, template, clinic_rois)
@@ -224,7 +231,8 @@ class Pipeline:
                 needs = entry_for(name).needs
                 sources = [drawn[need] for need in needs if need in drawn]
                 kinds = (NoteKind.PARTIAL, NoteKind.GUESSED)
-                drawn[name] = derived_from(drawn[name], sources, f"Constructed from {', '.join(needs)}.", kinds)
+                recipe = f"Constructed from {', '.join(needs)}. {entry_for(name).holds}".strip()
+                drawn[name] = derived_from(drawn[name], sources, recipe, kinds)
         return drawn
 
     def _unevaluated(self, members: Sequence[RegisteredModel], drawn: Collection[str]) -> Iterable[Note]:
