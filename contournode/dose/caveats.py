@@ -9,6 +9,7 @@ class CaveatKind(StrEnum):
 
     # The contour
     CUT = auto()
+    GAPS = auto()
     GUESSED = auto()
     INTERPOLATED = auto()
     FLAGGED = auto()
@@ -47,6 +48,7 @@ class CaveatKind(StrEnum):
 
 _WORDS = {
     CaveatKind.CUT: "It is cut off, so its volume, mean and percentages are only those of the part that is drawn.",
+    CaveatKind.GAPS: "It is not drawn along {:.0f} mm between its ends; fill in those slices.",
     CaveatKind.GUESSED: "Its position is guessed, since the CT does not show it.",
     CaveatKind.INTERPOLATED: "Part of it is interpolated.",
     CaveatKind.FLAGGED: "Its automatic contour is flagged, so check that first.",

@@ -13,6 +13,7 @@ from shapely.geometry.base import BaseGeometry
 
 from contournode.anatomy.structures import Structure, standard_name
 from contournode.dose.caveats import Caveat, CaveatKind
+from contournode.dose.extent import cut_ends, gap_mm
 from contournode.dose.slabs import SAME_PLANE_MM, Slabs, from_planes, on_slices
 from contournode.errors import ContournodeError
 from contournode.formats.dicom.files import describe, printable
@@ -23,7 +24,6 @@ from contournode.geometry.polygons import shape_of, signed_area, untangled
 from contournode.results import FLAGGED, NoteKind, StructureSet
 
 _OFF_PLANE_MM = 0.25  # exports round their coordinates
-_TIP_SHARE = 0.05  # of its widest plane: an organ that has tapered to this has nothing to speak of beyond
 _TAIL_MM = 4  # networks tail off just short of a scan's end
 _AUTOMATIC = "_auto"  # ends our name for a structure that the clinic has drawn too
 _CAVEATS: dict[str, CaveatKind] = {
@@ -102,7 +102,7 @@ def outlines_of(rois: Iterable[Roi], stack: SliceStack, frame_of_reference_uid: 
         rings = [[ring @ to_plane + origins_mm[index] for ring in by_slice[index]] for index in order]
         slabs = ct[ct.nearest(heights_mm[order])]
         own = Outlines(roi.structure, axes, slabs, rings, frame_of_reference_uid, _caveats(roi))
-        found.append(_with_cuts(own, ct))
+        found.append(_with_extent(own, ct))
     return found
 
 
@@ -137,10 +137,10 @@ def read_structures(
         elif stack is not None and own.is_parallel_to(stack.normal):
             ct = _slices(stack, own.axes)
             slabs = on_slices(own.slabs.heights_mm, ct)
-            placed.append(_with_cuts(_guided(own, ct) if slabs is None else replace(own, slabs=slabs), ct))
+            placed.append(_with_extent(_guided(own, ct) if slabs is None else replace(own, slabs=slabs), ct))
         elif guide := next((other for other in guides if other.is_parallel_to(own.axes[2])), None):
             own = own if own is guide else _guided(own, guide.slabs)
-            placed.append(_with_cuts(own, guide.slabs) if is_body(guide) else own)
+            placed.append(_with_extent(own, guide.slabs if is_body(guide) else None))
         else:
             placed.append(own)
     return placed
@@ -175,17 +175,18 @@ def _guided(own: Outlines, slices: Slabs) -> Outlines:
     return replace(own, slabs=slabs, caveats=own.caveats + (Caveat(CaveatKind.SKIPS_SLICES),) * is_sparse)
 
 
-def _with_cuts(own: Outlines, scan: Slabs) -> Outlines:
-    """Whoever drew it, a structure that is still wide on the scan's first or last slice goes on beyond it."""
-    faces_mm = []
-    for end in (0, -1) if own.rings else ():
-        reach_mm = max(scan.below_mm[end], _TAIL_MM * own.is_cut)
-        if abs(own.slabs.heights_mm[end] - scan.heights_mm[end]) < reach_mm:
-            areas = [max(abs(signed_area(ring)) for ring in rings) for rings in own.rings]
-            if areas[end] > _TIP_SHARE * max(areas):
-                corners = np.concatenate(own.rings[end])
-                faces_mm.append(np.column_stack([corners, np.full(len(corners), own.slabs.heights_mm[end])]) @ own.axes)
+def _with_extent(own: Outlines, scan: Slabs | None) -> Outlines:
+    """With what it lacks, whoever drew it."""
+    if not own.rings:
+        return own
+    areas = np.array([max((abs(signed_area(ring)) for ring in rings), default=0) for rings in own.rings])
+    faces_mm = [
+        np.insert(np.concatenate(own.rings[end]), 2, own.slabs.heights_mm[end], axis=1) @ own.axes
+        for end in cut_ends(areas, own.slabs, own.standard_name, scan, _TAIL_MM * own.is_cut)
+    ]
     caveats = (Caveat(CaveatKind.CUT),) * bool(faces_mm and not own.is_cut) + own.caveats
+    if missing_mm := gap_mm(areas, own.slabs, own.standard_name):
+        caveats += (Caveat(CaveatKind.GAPS, (missing_mm,)),)
     return replace(own, caveats=caveats, cut_faces_mm=tuple(faces_mm))
 
 

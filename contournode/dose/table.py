@@ -184,7 +184,8 @@ class DoseTable(Mapping[str, StructureDose]):
 
     def checks_as_json(self) -> list[dict[str, Any]]:
         """A list of objects, as `contournode dose --protocol --json` prints it."""
-        return [found.as_json() for found in self.checks]
+        records = (found.as_json() for found in self.checks)
+        return [record | {"notes": [*record["notes"], *self.cautions]} for record in records]
 
     def checks_as_records(self) -> list[dict[str, Any]]:
         """Flat rows, with the columns `verdicts.CHECK_COLUMNS`."""

@@ -185,11 +185,12 @@ def _measured(
         return _unknown(blank, (reading.caveats or sample.caveats)[0])
     value = _significant(reading.value)
     found = replace(blank, value=value, verdict=_verdict(constraint, value))
-    if not sample.is_in_grid or match.is_cut:
+    gaps = next((caveat for caveat in caveats if caveat.kind is CaveatKind.GAPS), None)
+    if gaps or not sample.is_in_grid or match.is_cut:
         is_upper = constraint.bounds[0].is_upper
         if metric.grows_with_the_structure and is_upper and found.verdict is DoseVerdict.FAILED:
             return replace(found, caveats=(Caveat(CaveatKind.FAILS_IN_PART), *caveats))
-        if reason := _lack(found, sample, dosimeter.prescription_gy):
+        if reason := gaps or _lack(found, sample, dosimeter.prescription_gy):
             return _unknown(blank, reason)
     if reading.range:
         low, high = map(_significant, reading.range)

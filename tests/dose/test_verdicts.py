@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from pydicom import dcmread
 
 from contournode.dose import DoseRequest, read_dose, read_protocol, read_structures
 from contournode.dose.caveats import CaveatKind
@@ -128,9 +129,24 @@ def test_an_organ_that_the_scan_cuts_is_judged_only_by_what_the_rest_cannot_chan
     assert check(rois, *rows, gy=lambda x, y, z: 30 + z) == list(rows.values())
 
 
-def test_our_own_mark_of_a_cut_organ_is_read_from_its_codes(tmp_path):
-    from pydicom import dcmread
+def test_without_a_body_a_lung_that_ends_bluntly_is_cut_and_a_cord_with_a_gap_is_not_whole(check):
+    def ball(heights):
+        return [circle(np.sqrt(400 - z * z), z) for z in heights]
 
+    rois = {
+        "Lung_L": ball(range(-19, 20, 2)),
+        "Lung_R": ball(range(-19, 4, 2)),
+        "Cord": box(z=(-20, -18, -16, 10, 12, 14)),
+        "Heart": [*box(), circle(1, 20)],
+    }
+    rows = [f"{name},Mean[Gy],,<=99" for name in ("Lung_L", "Lungs", "Heart")] + [
+        "Cord,Max[Gy],,<=99",
+        "Cord,Max[Gy],,<=9",
+    ]
+    assert check(rois, *rows, gy=10) == [(10, "met"), CaveatKind.CUT, (10, "met"), CaveatKind.GAPS, (10, "failed")]
+
+
+def test_our_own_mark_of_a_cut_organ_is_read_from_its_codes(tmp_path):
     stored = dcmread(path := write_structures(tmp_path / "set.dcm", {"Liver": box(), "Heart": box()}))
     stored.StructureSetROISequence[0].DerivationCodeSequence = [
         item(CodeValue="cut", CodingSchemeDesignator="99CONTOURNODE")

@@ -20,7 +20,7 @@
 #let listing(part, words: (0,), columns: none) = {
   let verdicts = part.at("verdicts", default: none)
   table(
-    columns: if columns == none { (1fr,) + (auto,) * (part.headings.len() - 1) } else { columns },
+    columns: if columns == none { (auto,) + (1fr,) * (part.headings.len() - 1) } else { columns },
     inset: (x: 4pt, y: 2.3pt),
     stroke: (_, y) => (bottom: if y == 0 { 0.6pt } else { 0.3pt + luma(205) }),
     align: (x, _) => if x in words { left } else { right },
@@ -52,7 +52,7 @@
   listing(report.target_text)
 }
 
-#block(breakable: false, {
+#block(breakable: false, width: 100%, above: 1.5em, {
   heading[Dose-volume histograms]
   align(center, image(bytes(sys.inputs.plot), format: "svg", width: 88%, alt: "Dose-volume histograms"))
   par(leading: 0.7em, for curve in report.curves.lines.filter(curve => curve.is_shown) {
