@@ -17,6 +17,7 @@ import contournode
 from contournode import own_files
 from contournode.formats.dicom.series import read_scan
 from contournode.formats.nifti import RAS_TO_DICOM
+from contournode.phantoms.example_plan import write_example_plan
 from contournode.phantoms.thorax import write_phantom
 from tests.cli.running import run
 from tests.cli.test_contour_with import clinics_file, roi
@@ -81,12 +82,14 @@ def test_every_public_name_is_documented():
 def test_the_manuals_examples_run(folder, monkeypatch):
     monkeypatch.chdir(folder)
     names = {}
+    write_example_plan(folder / "example")
     for example in re.findall(r"```python\n(.*?)```", (DOCS / "reference/python.md").read_text(encoding="utf-8"), re.S):
         exec(example, names)
     assert names["heart"].mask.shape == (52, 100, 100) and 300 < names["heart"].volume_ml < 1200
     assert [dcmread(name).Modality for name in ("contours.dcm", "contours-seg.dcm")] == ["RTSTRUCT", "SEG"]
     assert dcmread("sbrt.dcm").StructureSetROISequence[0].ROIName == "GTV"
     assert 0 < names["sbrt"]["Lungs-GTV"].volume_ml <= names["sbrt"]["Lungs"].volume_ml
+    assert 50 < names["table"]["PTV"].values["D95%[Gy]"] < 56 and not names["table"].passes
 
 
 def test_an_array_gets_its_mask_in_its_own_order(contourer, from_dicom):

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import product
-from math import floor, log10
+from math import floor, log10, sqrt
 from typing import Self
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
-from contournode.dose.grids import Dose
+from contournode.dose.grids import Dose, DoseGrid
 from contournode.dose.sampling import Ints, ScanLines
 from contournode.geometry.grids import Floats, box_around, padded, whole
 
@@ -92,7 +92,7 @@ def dvh_of(lines: ScanLines, dose: Dose) -> Dvh | None:
     gy, ml = np.append(gy, dose.at(lines.vertices @ axes)), np.append(ml, np.zeros(len(lines.vertices)))
     # Inside, the greatest dose is at a voxel's centre.
     peaks_mm = voxels_above(
-        dose, float(np.nanmax(gy)) * (1 + 1e-6), around_mm=padded(lines.vertices @ axes, _SLAB_REACH_MM)
+        dose, float(np.nanmax(gy)) * (1 + 1e-6) + 1e-9, around_mm=padded(lines.vertices @ axes, _SLAB_REACH_MM)
     )
     peaks_gy = dose.at(peaks_mm[lines.outlines.contains(peaks_mm)])
     gy, ml = np.append(gy, peaks_gy), np.append(ml, np.zeros(len(peaks_gy)))
@@ -103,16 +103,23 @@ def dvh_of(lines: ScanLines, dose: Dose) -> Dvh | None:
 def voxels_above(dose: Dose, gy: float, around_mm: Floats | None = None) -> Floats:
     """The centres of the dose voxels that get this much or more: all, or those in the box around some points."""
     found = []
-    for grid in dose.grids:
+    for grid, least_gy in _least_shares(dose, gy):
         box = whole(grid.stack.shape) if around_mm is None else box_around(grid.stack, around_mm)
-        if len(dose.grids) == 1 and not dose.phases:
-            block = dose.eqd2.of(grid.gy[box].astype(float)) if dose.eqd2 else grid.gy[box]
-        else:
-            indices = np.moveaxis(np.mgrid[box], 0, -1)
-            block = np.stack([dose.at(grid.stack.to_patient(plane).reshape(-1, 3)) for plane in indices])
-            block = block.reshape(indices.shape[:3])
-        found.append(grid.stack.to_patient(np.argwhere(block >= gy) + [axis.start for axis in box]))
-    return np.concatenate(found)
+        block = grid.gy[box]
+        indices = np.column_stack(np.unravel_index(np.flatnonzero(block >= least_gy), block.shape))
+        found.append(grid.stack.to_patient(indices + np.array([axis.start for axis in box])))
+    points_mm = np.concatenate(found)
+    return points_mm if len(found) == 1 else points_mm[dose.at(points_mm) >= gy]
+
+
+def _least_shares(dose: Dose, gy: float) -> list[tuple[DoseGrid, float]]:
+    """A physical dose for each grid, which one of them must reach wherever their sum gives this much."""
+    if dose.phases:
+        return [share for phase in dose.phases for share in _least_shares(phase, gy / len(dose.phases))]
+    if dose.eqd2:
+        fractions, ratio_gy = dose.eqd2.fractions, dose.eqd2.alpha_beta_gy
+        gy = fractions / 2 * (sqrt(ratio_gy**2 + 4 * gy * (2 + ratio_gy) / fractions) - ratio_gy)
+    return [(grid, gy / len(dose.grids)) for grid in dose.grids]
 
 
 def _windows(points_mm: Floats, planes: Ints, count: int, reach_mm: float) -> tuple[Floats, Floats]:

@@ -55,10 +55,12 @@ def chart_report(session: Session, job: Job, measured: MeasuredDose) -> dict[str
     """What `dose.chart` prints, with what the node knows beyond the table. None for a table of an earlier release."""
     if job.result is None or "facts" not in (entry := _entry(session, job.result, measured)):
         return None
-    facts = [[name, f"{entry['basis']} {value}" if name == "Contours" else value] for name, value in entry["facts"]]
+    facts = [
+        [name, entry["basis"] if name == "Contours" and entry["corrected"] else value] for name, value in entry["facts"]
+    ]
     cautions = dict.fromkeys(filter(None, (entry["standing"], *entry["cautions"])))
     return entry | {
-        "facts": [*facts, ["Job", f"{job.id}, measured {entry['measured_at']}"]],
+        "facts": [*facts, ["Job", f"{job.id}, measured {entry['measured_at'][:16].replace('T', ' ')}"]],
         "cautions": list(cautions),
     }
 

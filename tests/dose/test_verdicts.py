@@ -169,6 +169,7 @@ def test_the_hottest_voxel_inside_a_large_organ_is_its_maximum(check):
     grid = {"shape": (111, 111), "spacing_mm": (2, 2), "heights_mm": range(-24, 25, 2)}
     peak = lambda x, y, z: 10 + 40 * ((x == 14) & (y == 8) & (z == 2))  # noqa: E731
     assert check({"Lung": organ}, "Lung,Max[Gy],,<=49", gy=peak, grid=grid) == [(50, "failed")]
+    assert check({"Lung": organ}, "Lung,Max[EQD2Gy],,<=46,,3", gy=peak, grid=grid) == [(46.7, "failed")]
 
 
 @pytest.mark.parametrize(
