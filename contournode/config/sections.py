@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, model_validator
 from pydantic_core import PydanticCustomError
 
+from contournode.anatomy.structures import standard_name
 from contournode.config.models import ModelChoice
 from contournode.config.values import (
     AeTitle,
@@ -275,6 +276,15 @@ class CorrectionsConfig(Section):
     there, so set `keep_images_days` longer than reviews take. These cases name their patients and are never deleted."""
     tolerance_mm: Annotated[Duration, Field(le=20)] = 2
     """For the surface Dice and the added path; at most 20. Earlier figures are not measured again."""
+    action_level_percent: Annotated[Duration, Field(le=100)] = 10
+    """The trend marks a structure when more than this much of its surface was edited, as the median of its latest ten
+    cases. It takes five cases."""
+    action_levels_percent: dict[str, Annotated[Duration, Field(le=100)]] = Field(default_factory=dict)
+    """Levels of their own for some structures, as in `{ A_LAD = 40 }`."""
+
+    def action_level_for(self, structure: str) -> float:
+        own = {standard_name(name) or name: level for name, level in self.action_levels_percent.items()}
+        return own.get(structure, self.action_level_percent)
 
 
 class DoseConfig(Section):

@@ -11,9 +11,12 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, selectinload
 
 from contournode.anatomy.structures import STRUCTURES
+from contournode.config import CorrectionsConfig
 from contournode.storage.scores import standing
 from contournode.storage.states import Change
 from contournode.storage.tables import Edit, JobResult, ReturnedSet
+
+RECENT_CASES, LEAST_CASES = 10, 5  # for the action level
 
 
 @dataclass
@@ -22,7 +25,7 @@ class _Group:
     scores: list[int] = field(default_factory=list)
 
 
-def trend(session: Session, *, monthly: bool = False) -> list[dict[str, Any]]:
+def trend(session: Session, levels: CorrectionsConfig | None = None, *, monthly: bool = False) -> list[dict[str, Any]]:
     """One row for each structure and model version, and if asked for each month in which the scans were contoured.
 
     A result counts once, by its current correction. The figures are medians, but for the mean score.
@@ -35,7 +38,7 @@ def trend(session: Session, *, monthly: bool = False) -> list[dict[str, Any]]:
     edits = (
         select(Edit, JobResult.model_version, JobResult.created_at).select_from(Edit).join(ReturnedSet).join(JobResult)
     )
-    for edit, version, at in session.execute(edits.where(ReturnedSet.is_current)):
+    for edit, version, at in session.execute(edits.where(ReturnedSet.is_current).order_by(JobResult.id)):
         group(edit.structure, version, at).edits.append(edit)
     scored = select(JobResult).where(JobResult.scores.any()).options(selectinload(JobResult.scores))
     for result, score in standing(session.scalars(scored)):
@@ -45,7 +48,22 @@ def trend(session: Session, *, monthly: bool = False) -> list[dict[str, Any]]:
     first_use = {row[0]: row[1] for row in session.execute(uses)}
     place = {name: index for index, name in enumerate(STRUCTURES)}
     order = sorted(groups, key=lambda key: (place.get(key[0], len(place)), key[0], first_use[key[1]], key[2]))
-    return [{"structure": key[0], "model_version": key[1], "month": key[2], **_figures(groups[key])} for key in order]
+    return [
+        {"structure": key[0], "model_version": key[1], "month": key[2], **_figures(groups[key])}
+        | _recent_editing(groups[key], (levels or CorrectionsConfig()).action_level_for(key[0]))
+        for key in order
+    ]
+
+
+def _recent_editing(group: _Group, level_percent: float) -> dict[str, Any]:
+    """A removed structure does not count: planners delete those that a plan has no use for."""
+    recent = [edit.surface_dice for edit in group.edits if edit.surface_dice is not None][-RECENT_CASES:]
+    percent = round(100 * (1 - median(recent)), 1) if len(recent) >= LEAST_CASES else None
+    return {
+        "recently_edited_percent": percent,
+        "action_level_percent": level_percent,
+        "past_action_level": percent is not None and percent > level_percent,
+    }
 
 
 def _figures(group: _Group) -> dict[str, Any]:

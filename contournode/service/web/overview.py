@@ -84,7 +84,7 @@ class _Month:
 @routes.get("/trend")
 def trend_page() -> str:
     with node.job_log.read() as session:
-        rows, monthly = trend(session), trend(session, monthly=True)
+        rows, monthly = trend(session, node.config.corrections), trend(session, monthly=True)
         returned = reports.list_returned(session, limit=RETURNED_SETS_SHOWN)
     monthly = [row for row in monthly if row["surface_dice"] is not None]
     names = sorted({row["month"] for row in monthly})
