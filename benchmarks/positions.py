@@ -1,13 +1,13 @@
 """How many scans in a wrong patient position are refused, and how many in the right one, whole and cut short.
 
-    python -m benchmarks.positions ../shared/data
+    python -m benchmarks.positions ../shared/data [--unseen]
 
 It takes each folder named `ct` and each `ct.nii.gz`, averages it to 4 mm, and turns the pixels under the header.
 """
 
 import argparse
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from contournode.errors import NotOurScanError, UnsafeScanError
 from contournode.formats.reading import read_image
 from contournode.geometry.grids import Grid, box_around
 from contournode.geometry.volume import Volume, planning_volume
-from contournode.model.folder import BUNDLED, Model, load_model
+from contournode.model.folder import BUNDLED, Model, load_model, read_manifest
 from contournode.pipeline.locate import LUNGS, find_thorax
 from contournode.pipeline.position import AERATED_HU, AS_STATED, POSITIONS, PatientPosition, averaged
 from contournode.pipeline.region import bounding_box
@@ -71,8 +71,10 @@ def count(scans: Iterable[tuple[str, Volume]]) -> None:
         print(*row, number, sep="\t")
 
 
-def scans_in(folder: Path) -> Iterator[tuple[str, Volume]]:
+def scans_in(folder: Path, passed_over: Collection[str]) -> Iterator[tuple[str, Volume]]:
     for path in sorted([*folder.rglob("ct"), *folder.rglob("ct.nii.gz")]):
+        if path.parent.name in passed_over:
+            continue
         image = read_image(path)
         yield path.parent.name, planning_volume(image.hu, image.stack)
 
@@ -80,4 +82,6 @@ def scans_in(folder: Path) -> Iterator[tuple[str, Volume]]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    count(scans_in(parser.parse_args().folder))
+    parser.add_argument("--unseen", action="store_true", help="leave out the thoracic model's training patients")
+    arguments = parser.parse_args()
+    count(scans_in(arguments.folder, read_manifest(BUNDLED / "thoracic").patients.training * arguments.unseen))

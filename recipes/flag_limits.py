@@ -5,7 +5,7 @@ It reads what `recipes.measuring` kept. On the validation patients it first sets
 
 import argparse
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,10 +22,8 @@ from recipes.references import LABELS
 _LEAST_DICE = {"Lung_L": 0.9, "Lung_R": 0.9, "Heart": 0.85, "SpinalCord": 0.7, "Esophagus": 0.6}
 _LEAST_DICE |= dict.fromkeys(LABELS["cardiac"], 0.6) | dict.fromkeys(CHAMBERS, 0.75)
 _MOST_CORONARY_MDA_MM = 5.0
-_MOST_GOOD_FLAGGED = 0.08  # under the tenth that is aimed at, since another clinic's scans raise more doubt
-_SIGNALS: tuple[Callable[[Score], float], ...] = (lambda each: each.doubt or 0, lambda each: 1 - (each.stage_dice or 0))
-
-Limits = dict[str, list[float]]  # for each structure, the most of each signal
+_MOST_GOOD_FLAGGED = 0.09  # under the tenth that is aimed at, since another clinic's scans raise more doubt
+_OVER_THE_USUAL = 1.2  # or a weak structure would be flagged on every other scan
 
 
 def badness(score: Score) -> float:
@@ -36,40 +34,40 @@ def badness(score: Score) -> float:
     return (1 - score.dice) / (1 - (_LEAST_DICE.get(score.structure) or entry.tolerance.dice or 0))
 
 
-def limits_from(scores: Sequence[Score]) -> Limits:
-    """A signal is taken to grow with the error, so each limit is where the structure is expected to be equally bad.
+def limits_from(scores: Sequence[Score]) -> dict[str, float]:
+    """The least Dice between the two stages, for each structure.
 
-    That badness is the lowest that flags few enough good contours. No limit is under a clean scan's usual signal.
+    Their disagreement is taken to grow with the error, so each limit is where its structure is expected to be equally
+    bad. That badness is the lowest that flags few enough good contours. The network's own uncertainty gets no limit: it
+    caught fewer bad contours for the same false alarms, both alone and beside this.
     """
     per_badness, usual = {}, {}
     for name in dict.fromkeys(each.structure for each in scores):
         own = [each for each in scores if each.structure == name]
-        signals = np.array([[signal(each) for signal in _SIGNALS] for each in own])
-        per_badness[name] = np.median(signals, axis=0) / np.median(list(map(badness, own)))
-        usual[name] = np.median(signals[[each.condition == "clean" for each in own]], axis=0)
+        disagreements = 1 - np.array([each.stage_dice for each in own])
+        per_badness[name] = np.median(disagreements) / np.median(list(map(badness, own)))
+        usual[name] = _OVER_THE_USUAL * np.median(disagreements[[each.condition == "clean" for each in own]])
     for level in np.arange(0.3, 2, 0.01):
-        limits = {name: np.maximum(level * per_badness[name], usual[name]).clip(max=1).tolist() for name in usual}
+        limits = {name: round(1 - min(float(max(level * per_badness[name], usual[name])), 1), 3) for name in usual}
         good = [each for each in judged_by(limits, scores) if badness(each) <= 1]
         if sum(bool(each.flags) for each in good) <= _MOST_GOOD_FLAGGED * len(good):
             break
     return limits
 
 
-def judged_by(limits: Limits, scores: Sequence[Score]) -> list[Score]:
+def judged_by(limits: dict[str, float], scores: Sequence[Score]) -> list[Score]:
     """With the flags that these limits would have given."""
     judged = []
     for each in scores:
         flags = tuple(kind for kind in each.flags if kind != FlagKind.UNSURE)
-        is_unsure = any(signal(each) > most for signal, most in zip(_SIGNALS, limits[each.structure], strict=True))
+        is_unsure = (each.stage_dice or 0) < limits[each.structure]
         judged.append(replace(each, flags=flags or (FlagKind.UNSURE.value,) * is_unsure))
     return judged
 
 
-def record(limits: Limits) -> None:
+def record(limits: dict[str, float]) -> None:
     for model, labels in LABELS.items():
-        doubts = {name: round(limits[name][0], 3) for name in labels}
-        agreements = {name: round(1 - limits[name][1], 3) for name in labels}
-        update = {"doubt_limits": doubts, "least_stage_dice": agreements}
+        update = {"doubt_limits": {}, "least_stage_dice": {name: limits[name] for name in labels}}
         write_manifest(BUNDLED / model, read_manifest(BUNDLED / model).model_copy(update=update))
 
 

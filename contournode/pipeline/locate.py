@@ -26,6 +26,7 @@ _BELOW_LUNGS_MM = 100
 _RAISED_ARMS_MM = 90  # higher still
 _MARGIN_MM = 12
 _SURER = 1.2  # how much more the network must doubt the scan as it is than turned
+_SURER_MIRRORED = 1.1  # training and validation chests are all doubted at least 1.12 times as much in a mirror
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ def _likeliest(
             hu = position.righted(coarse.values)
             grid = Grid((0, 0, 0), network.stage.spacing_mm, (hu.shape[1], hu.shape[2], hu.shape[3]))
             uncertainties[position] = _uncertainty(network.predict(Volume(hu, grid), grid))
+            uncertainties[position] *= _SURER_MIRRORED / _SURER if position.is_mirrored else 1
     return min(uncertainties, key=uncertainties.__getitem__)
 
 

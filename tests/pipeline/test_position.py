@@ -15,6 +15,8 @@ from contournode.pipeline.position import AS_STATED, averaged, estimate_position
 from contournode.pipeline.region import regions_from
 from tests.needs import shared_data
 
+pytestmark = pytest.mark.slow
+
 # Arrays run foot to head, front to back, and right to left, so np.rot90 takes the back to the left.
 WRONG = {
     "prone is": lambda hu: np.flip(hu, (1, 2)),
