@@ -29,8 +29,7 @@ from contournode.cohort.workers import Workers
 from contournode.config import PacsConfig
 from contournode.errors import ContournodeError, SourceLostError
 from contournode.formats.dicom.files import calling_files, optional
-from contournode.formats.dicom.rtstruct_reader import referenced_series
-from contournode.record.headers import person_of, read_object
+from contournode.record.headers import drawn_on_series, person_of, read_object
 from contournode.record.objects import CtHeader, Header, Person
 from contournode.record.patient import people
 from contournode.record.reasons import RecordError, RecordNote, RecordReason
@@ -298,7 +297,7 @@ class _PatientRetrieval:
             return
         self._people.add(_whose(dataset))
         try:
-            self._named_cts |= referenced_series(dataset)
+            self._named_cts |= set(drawn_on_series(dataset))
             keep_only_targets(dataset)
             write_object(path, remove_identifiers(dataset, self._alias), is_lasting=False)
         except Exception as error:

@@ -12,7 +12,7 @@ from contournode.anatomy.catalogue import CATALOGUE
 from contournode.datasets.export import FoundPairs, Pair, Skipped
 from contournode.datasets.identity import identify, scan_digest
 from contournode.datasets.index import Cohort, CohortPatient, Split
-from contournode.datasets.patient_files import PatientData, PatientFiles
+from contournode.datasets.patient_files import ContouredCt, PatientData
 from contournode.datasets.splitting import assign_splits
 from contournode.datasets.synonyms import Synonyms
 from contournode.errors import ConfigError, ContournodeError
@@ -92,7 +92,7 @@ class _PairReader:
             raise ContournodeError("The name of one of its files or folders is not UTF-8; rename it.")
         if is_nifti(pair.contours) and not self._labels:
             raise ContournodeError("A label map does not name its values; give --labels, as in 1=Lung_L,2=Lung_R.")
-        files = PatientFiles(pair.ct, pair.contours)
+        files = ContouredCt(pair.ct, pair.contours)
         matched = self._match_values(files.label_values) | self._match_names(files.roi_names, pair.contours)
         known = (roi for name, roi in files.rois.items() if self._synonyms.meaning(name) or name not in roi_names)
         self._summary.remarks += [f"{pair.contours}: {remark}" for roi in known for remark in roi.remarks]

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from contournode import durable
-from contournode.datasets.patient_files import DrawnAs, PatientData, PatientFiles
+from contournode.datasets.patient_files import ContouredCt, DrawnAs, PatientData
 from contournode.errors import ConfigError, ContournodeError
 from contournode.model.stage import FrozenModel
 from contournode.text_files import read_text, validating
@@ -40,7 +40,7 @@ class CohortPatient(FrozenModel):
 
     def read(self) -> PatientData:
         *ct, contours = self.files
-        data = PatientFiles(ct, contours).data(self.structures)
+        data = ContouredCt(ct, contours).data(self.structures)
         if lost := [name for name in self.structures if name not in data.masks]:
             raise ContournodeError(f"{contours} no longer has {lost[0]}; run `contournode dataset` again.")
         return data

@@ -35,7 +35,7 @@ def read_ct(files: Sequence[Path]) -> PatientData:
     return PatientData(image.hu, image.stack, {}, image.stack, image if isinstance(image, Scan) else None)
 
 
-class PatientFiles:
+class ContouredCt:
     """Says what the contours hold, so that the caller can choose among them before any mask is made."""
 
     def __init__(self, ct: Sequence[Path], contours: Path) -> None:
@@ -79,7 +79,7 @@ class PatientFiles:
 class _Masks(Mapping[str, NDArray[np.bool_]]):
     """Each is made when it is asked for, since forty at once would take gigabytes."""
 
-    files: PatientFiles
+    files: ContouredCt
     structures: Mapping[str, DrawnAs]
 
     def __getitem__(self, name: str) -> NDArray[np.bool_]:

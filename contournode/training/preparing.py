@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from contournode.anatomy.structures import AIR_HU, standard_name
 from contournode.datasets.identity import scan_digest
-from contournode.datasets.patient_files import DrawnAs, PatientData, PatientFiles, read_ct
+from contournode.datasets.patient_files import ContouredCt, DrawnAs, PatientData, read_ct
 from contournode.datasets.resampling import mask_on
 from contournode.errors import ContournodeError
 from contournode.formats.nifti import is_nifti
@@ -31,7 +31,7 @@ def read_patient(patient: Listed, recipe: Recipe) -> Case:
         empty = (grid.heights_mm < min(source.empty_outside_z_mm)) | (grid.heights_mm > max(source.empty_outside_z_mm))
         drawn = np.repeat(empty[:, None], len(recipe.labels), axis=1)
         return Case(patient.listed_as, source.name, hu, grid, np.zeros(grid.shape, np.uint8), grid, drawn)
-    files = PatientFiles(patient.ct, contours)
+    files = ContouredCt(patient.ct, contours)
     data = files.data(patient.drawn_as or _drawn_as(files, contours, recipe.labels))
     if lost := [name for name in patient.drawn_as or () if name not in data.masks]:
         raise ContournodeError(f"{contours} no longer has {lost[0]}; run `contournode dataset` again.")
@@ -42,7 +42,7 @@ def read_patient(patient: Listed, recipe: Recipe) -> Case:
     return _case(patient.listed_as, data, source, recipe)
 
 
-def _drawn_as(files: PatientFiles, contours: Path, labels: Sequence[str]) -> dict[str, DrawnAs]:
+def _drawn_as(files: ContouredCt, contours: Path, labels: Sequence[str]) -> dict[str, DrawnAs]:
     if is_nifti(contours):
         return {label: number for number, label in enumerate(labels, start=1)}
     roi_names: dict[str, DrawnAs] = {}

@@ -128,17 +128,6 @@ def read_stored_rois(path: Path, *, only: Container[str] | None = None) -> list[
         return list(rois.values())
 
 
-def referenced_series(dataset: Dataset) -> set[str]:
-    """The UIDs of the series on which a structure set says that it is drawn."""
-    return {
-        str(uid)
-        for frame in optional(dataset, "ReferencedFrameOfReferenceSequence") or ()
-        for study in optional(frame, "RTReferencedStudySequence") or ()
-        for series in optional(study, "RTReferencedSeriesSequence") or ()
-        if (uid := optional(series, "SeriesInstanceUID"))
-    }
-
-
 def _by_number(dataset: Dataset, sequence: str, keyword: str) -> dict[int, list[Dataset]]:
     if (items := attribute(dataset, sequence)) is None:
         raise unusable(sequence)
