@@ -280,6 +280,11 @@ def _score_row(score: dict[str, Any]) -> tuple[object, ...]:
     return score["roi_name"], score["score"], score["meaning"], score["reviewer"]
 
 
+def _calcium(score: dict[str, Any]) -> str:
+    total = "" if score["reason"] else f"Agatston score {score['agatston']:.0f}."
+    return f"{total} {score['message']}".strip()
+
+
 def _edit_row(edit: dict[str, Any]) -> tuple[object, ...]:
     overlaps = (figure(edit[key], 3) for key in ("dice", "surface_dice"))
     return edit["roi_name"], edit["change"], *overlaps, figure(edit["added_path_mm"], 0)
@@ -307,6 +312,7 @@ def _print_details(job: dict[str, Any]) -> None:
         ("Template", job["template"]),
         ("Model", job["model_version"]),
         ("Stages", ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in job["stage_seconds"].items())),
+        ("Calcium", job["calcium"] and _calcium(job["calcium"])),
         ("RTSTRUCT", job["rtstruct_uid"]),
         ("Replaces", job["replaces_uid"]),
         ("File", job["rtstruct_file"]),

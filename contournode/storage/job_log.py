@@ -16,7 +16,7 @@ from contournode.errors import ContournodeError
 from contournode.storage.search import folded, spellings
 from contournode.storage.tallies import recount
 
-SCHEMA_REVISION = "0007"  # the newest migration, named here so that reading the log need not import Alembic
+SCHEMA_REVISION = "0008"  # the newest migration, named here so that reading the log need not import Alembic
 
 
 class JobLogError(ContournodeError):

@@ -84,6 +84,7 @@ def describe(session: Session, job: Job, data: DataFolder, words: ActionWords = 
         "has_approved_set": job.has_approved_set,
         "images_kept": job.images_kept,
         "volumes_ml": job.result.volumes_ml if job.result else {},
+        "calcium": job.result.calcium if job.result else None,
         "stage_seconds": job.result.stage_seconds if job.result else {},
         "earlier_rtstruct_uids": [result.rtstruct_uid for result in job.results if result is not job.result],
         "timeline": [

@@ -188,6 +188,7 @@ class JobResult(Base):
     rule: Mapped[str | None]
     flags: Mapped[list[dict[str, Any]]] = mapped_column(JSON, default=list)
     roi_names: Mapped[dict[str, str]] = mapped_column(JSON, default=dict)  # as written -> as the model calls it
+    calcium: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     # Where the slices lay, so that a correction can be measured after the images are deleted.
     frame_of_reference_uid: Mapped[str] = mapped_column(default="", index=True)
     stack: Mapped[dict[str, Any]] = mapped_column(JSON, default=dict, deferred=True)

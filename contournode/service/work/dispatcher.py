@@ -276,6 +276,7 @@ class Dispatcher:
             rule=job.rule,
             flags=[flag.as_json() for flag in outcome.flags],
             roi_names=outcome.roi_names,
+            calcium=outcome.calcium.as_json() if outcome.calcium else None,
             frame_of_reference_uid=outcome.frame_of_reference_uid,
             stack=stack_to_json(outcome.stack),
         )

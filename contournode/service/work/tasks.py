@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from contournode.agatston import CalciumScore
 from contournode.api import Contourer
 from contournode.config import ContouringConfig
 from contournode.config.templates import Template
@@ -31,6 +32,7 @@ class ResultSummary:
     stack: SliceStack  # where the slices lie, for measuring corrections once the images are gone
     is_partial: bool
     frame_of_reference_uid: str
+    calcium: CalciumScore | None
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class SeriesTask:
             stack=scan.stack,
             is_partial=drawn.is_partial,
             frame_of_reference_uid=str(scan.header.FrameOfReferenceUID),
+            calcium=drawn.calcium,
         )
 
 

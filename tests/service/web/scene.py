@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from contournode.agatston import CalciumCaution, CalciumScore
 from contournode.anatomy.structures import STRUCTURES, Structure
 from contournode.geometry.tracing import trace
 from contournode.results import DrawnStructure, Flag, Note, NoteKind, StructureSet
@@ -13,6 +14,7 @@ PIPE_MM, PIPE_RADII_MM, PIPE_HU = (-14, 12), (5, 11), -100  # upright and hollow
 HEART = STRUCTURES["Heart"]
 PIPE = Structure("<img src=x>'\"", "Pipe", "", (0, 255, 0))
 FLAGGED_Z_MM = (-24.0, -21.0, -18.0, -6.0)
+CALCIUM = CalciumScore({"A_LAD": 120.4, "A_LCX": 31}, cautions=(CalciumCaution.METAL,))
 
 
 def scene_images(orientation="HFS", *, z_mm=range(-36, 37, 3), spacing_mm=(1.25, 1), **attributes):
@@ -45,4 +47,6 @@ class SceneContourer(FaultyContourer):
             for part, hu in parts.items()
         ]
         note, flag = Note(None, NoteKind.SCAN, "A note for the reviewer."), Flag(None, "thick", "Thick slices.")
-        return StructureSet(scan.stack, structures, "scene", (note,), scan_flags=(flag,), stage_seconds={"draw": 1.5})
+        return StructureSet(
+            scan.stack, structures, "scene", (note,), scan_flags=(flag,), stage_seconds={"draw": 1.5}, calcium=CALCIUM
+        )

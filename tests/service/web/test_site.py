@@ -16,7 +16,7 @@ from contournode.storage.spool import SeriesFolder
 from tests.service.peers import free_port, series, wait_for
 from tests.service.rigs import destination
 from tests.service.sketcher import exported, shifted
-from tests.service.web.scene import PIPE, scene_images
+from tests.service.web.scene import CALCIUM, PIPE, scene_images
 from tests.service.web.served import Served
 
 
@@ -92,6 +92,12 @@ def test_a_request_past_a_limit_is_refused(served, job):
     assert served.get("/", Content_Length="999999999999").status == 400  # unread
     with pytest.raises(ConnectionError):
         served.get("/" + "x" * 70_000)
+
+
+def test_a_job_keeps_its_calcium_score_and_shows_it(served, job):
+    assert job["calcium"] == CALCIUM.as_json()
+    page = served.get(f"/jobs/{job['id']}").text
+    assert "<strong>151</strong>" in page and CALCIUM.message in page
 
 
 def test_the_download_is_the_file_that_was_sent(served, job):
