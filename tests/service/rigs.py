@@ -72,6 +72,11 @@ class Rig:
     def state(self, images):
         return self.job(images)["state"]
 
+    def why(self, images, *facts):
+        """The job's state, its cause, and those of the cause's facts."""
+        with self.row(images) as (_, job):
+            return job.state, job.reason.cause, *(job.reason.facts.get(name) for name in facts)
+
     def wait_for(self, images, *states, seconds=60):
         return peers.wait_for(lambda: (job := self.job(images)) and job["state"] in states and job, seconds)
 

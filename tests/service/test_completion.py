@@ -94,8 +94,7 @@ def test_an_aborted_transfer_is_not_complete_though_its_slices_are_contiguous(be
     images = series()
     bench.send(images[:6], end="abort")
     bench.finish(LONG)
-    assert bench.state(images) == "failed"
-    assert "aborted" in bench.job(images)["reason"]
+    assert bench.why(images) == ("failed", "cut_off")
     with pytest.raises(ContournodeError, match="--allow-gaps"):
         bench.retry(images)
     bench.retry(images, allow_gaps=True)
@@ -136,7 +135,7 @@ def test_images_from_before_a_break_do_not_mend_it(bench):
     bench.send(images[4:8], end="abort")
     bench.send(images[:4])
     bench.finish(LONG)
-    assert "aborted" in bench.job(images)["reason"]
+    assert bench.why(images) == ("failed", "cut_off")
     bench.send(images[8:])
     bench.finish()
     assert is_made_from(bench.job(images), images)
@@ -146,7 +145,7 @@ def test_every_other_slice_is_a_gap(bench):
     images = series(16, SliceThickness=3)
     bench.send(images[::2])
     bench.finish(LONG)
-    assert bench.state(images) == "failed" and "Slices are missing" in bench.job(images)["reason"]
+    assert bench.why(images) == ("failed", "gaps")
 
 
 def test_a_release_does_not_excuse_the_abort_of_a_parallel_association(bench):
@@ -210,19 +209,18 @@ def test_localizers_and_dose_reports_are_stored_and_change_nothing(bench):
 
 
 @pytest.mark.parametrize(
-    ("attributes", "words"),
+    ("attributes", "cause"),
     [
-        ({"SOPClassUID": uid.MRImageStorage, "Modality": "MR"}, "not a CT image"),
-        ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "a localizer"),
-        ({"SeriesDescription": "pelvis"}, "no thorax"),
+        ({"SOPClassUID": uid.MRImageStorage, "Modality": "MR"}, "no_axial_image"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "no_axial_image"),
+        ({"SeriesDescription": "pelvis"}, "not_our_scan"),
     ],
 )
-def test_another_kind_of_scan_is_skipped_with_its_reason(bench, attributes, words):
+def test_another_kind_of_scan_is_skipped_with_its_reason(bench, attributes, cause):
     images = series(**attributes)
     assert set(bench.send(images)) == {0}
     bench.finish()
-    assert bench.state(images) == "skipped"
-    assert words in bench.job(images)["reason"]
+    assert bench.why(images) == ("skipped", cause)
 
 
 def test_a_ct_that_lost_its_intercept_is_failed_and_not_skipped(bench):

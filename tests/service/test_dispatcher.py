@@ -17,7 +17,7 @@ def test_a_job_that_keeps_killing_the_worker_fails_alone(bench):
     bench.send(poison + sound)
     bench.finish()
     assert (bench.state(poison), bench.state(sound)) == ("failed", "done")
-    assert "crashed (Killed) on the last of 3 tries" in bench.job(poison)["reason"]
+    assert bench.why(poison, "tries") == ("failed", "worker_lost_too_often", 3)
 
 
 @pytest.mark.parametrize(("fault", "words"), [("out of memory", "ran out of memory"), ("bug", "KeyError at faulty.py")])
@@ -77,4 +77,4 @@ def test_a_job_that_keeps_taking_the_node_down_fails(bench):
         job.starts = MAX_STARTS
         lifecycle.apply(job, Event.COMPLETED)
     bench.finish()
-    assert "never finished" in bench.job(images)["reason"]
+    assert bench.why(images) == ("failed", "node_lost_too_often")

@@ -104,7 +104,7 @@ def test_the_average_stands_for_its_4dct_although_it_comes_last(node):
     node.send(scan["average"], called="ONE")
     node.settle()
     assert [key for key, state in states(node, scan).items() if state != "skipped"] == ["average"]
-    assert f"prefers job {node.job(scan['average'])['id']} (average)" in node.job(scan[50])["reason"]
+    assert node.why(scan[50], "job") == ("skipped", "outranked", node.job(scan["average"])["id"])
     node.retry(scan[0])
     node.settle()
     assert (node.state(scan["average"]), node.state(scan[0])) == ("done", "done")
@@ -115,7 +115,7 @@ def test_each_skipped_phase_names_the_series_that_is_taken(node):
     node.send(flat(*scan.values()), called="ONE")
     node.settle()
     node.settle()
-    assert all("(average)" in node.job(scan[percent])["reason"] for percent in (0, 25, 50, 75))
+    assert all(node.why(scan[percent], "phase") == ("skipped", "outranked", "average") for percent in (0, 25, 50, 75))
 
 
 def test_a_broken_phase_that_no_one_wants_does_not_fail_while_the_others_are_coming(node):
@@ -144,7 +144,7 @@ def test_an_envelope_is_the_union_over_the_phases_and_holds_up_no_other_patient(
     scan, next_patient = four_d(), series(3)
     node.send(scan["average"], called="ENVELOPE")
     node.settle()
-    assert node.job(scan["average"])["reason"] == "Waiting for the phases of the 4DCT."
+    assert node.why(scan["average"]) == ("waiting_for_phases", "awaits_phases")
     node.send(flat(*list(scan.values())[:-1]), called="ENVELOPE")
     node.send(next_patient)
     node.pass_time(QUIET)
@@ -212,7 +212,7 @@ def test_a_set_that_never_comes_is_waited_for_no_longer_than_the_rule_says(node)
     node.send_back(physicians_set(node.folder, other))
     node.send(images, called="WAIT")
     node.settle(3599)
-    assert "Waiting for the clinic's structure set" in node.job(images)["reason"]
+    assert node.why(images) == ("waiting_for_physician", "awaits_clinic_set")
     node.settle(1)
     assert names(node.job(images)) == {"Heart", "SpinalCord"}
 
@@ -261,7 +261,7 @@ def test_a_set_on_a_phase_is_not_taken_for_the_average_but_that_phase_can_be_cho
     node.send_back(physicians_set(node.folder, scan[50]))
     node.settle()
     node.settle()
-    assert "the one that came is drawn on another series" in node.job(scan["average"])["reason"]
+    assert node.why(scan["average"]) == ("waiting_for_physician", "clinic_set_on_other_series")
     with node.job_log.read() as session:
         assert f"series of job {node.job(scan[50])['id']}." in reports.list_returned(session, limit=1)[0]["reason"]
     node.retry(scan[50])

@@ -28,12 +28,12 @@ def test_a_series_is_not_complete_until_its_refused_images_come(bench, size, ref
     bench.finish(LONG)
     job = bench.job(images)
     assert (job["state"], job["rtstruct_uid"]) == ("failed", None)
-    assert "disk has less than" in job["reason"] and "lacks 3 images" in job["reason"]
+    assert "disk" in job["reason"] and bench.why(images, "count") == ("failed", "lacks_refused", 3)
     with pytest.raises(ContournodeError, match="only part"):
         bench.retry(images)
     bench.send(taken + (refused[1:] if refused_first else refused[:2]))
     bench.finish(LONG)
-    assert "lacks 1 image;" in bench.job(images)["reason"]
+    assert bench.why(images, "count") == ("failed", "lacks_refused", 1)
     bench.send(refused)
     bench.finish()
     assert bench.state(images) == "done" and is_made_from(bench.job(images), images)
@@ -47,7 +47,7 @@ def test_a_refusal_outlasts_a_restart(tmp_path, syntax):
     with Bench(tmp_path) as bench:
         bench.send(images[3:])
         bench.pass_time(LONG)
-        assert bench.state(images) == "failed" and "lacks 3 images" in bench.job(images)["reason"]
+        assert bench.why(images, "count") == ("failed", "lacks_refused", 3)
 
 
 def test_a_refusal_counts_although_the_job_log_had_no_room_for_it(bench, monkeypatch):
@@ -62,7 +62,7 @@ def test_a_refusal_counts_although_the_job_log_had_no_room_for_it(bench, monkeyp
         assert bench.send(images[:3]) == [0xA700] * 3
     bench.send(images[3:])
     bench.finish(LONG)
-    assert "lacks 3 images" in bench.job(images)["reason"]
+    assert bench.why(images, "count") == ("failed", "lacks_refused", 3)
 
 
 def test_a_done_job_fails_when_more_of_its_series_is_refused_but_not_for_an_echo_or_a_localizer(bench):
@@ -89,7 +89,7 @@ def test_old_images_do_not_stand_in_for_those_that_were_refused(bench, refused_f
         with bench.full_disk() if is_refused else nullcontext():
             bench.send(new[:4] if is_refused else new[4:])
     bench.finish(LONG)
-    assert bench.state(old) == "failed" and "lacks 4 images" in bench.job(old)["reason"]
+    assert bench.why(old, "count") == ("failed", "lacks_refused", 4)
     bench.send(new)
     bench.finish()
     assert bench.state(old) == "done" and is_made_from(bench.job(old), new)
@@ -104,7 +104,7 @@ def test_a_series_that_is_sent_afresh_after_a_cancel_still_needs_its_refused_ima
         bench.send(images[:3])
     bench.send(images[3:])
     bench.finish(LONG)
-    assert "lacks 3 images" in bench.job(images)["reason"]
+    assert bench.why(images, "count") == ("failed", "lacks_refused", 3)
 
 
 @pytest.mark.parametrize("state", ["receiving", "queued", "done"])
@@ -120,8 +120,7 @@ def test_a_job_that_lost_half_its_spool_fails(bench, state):
             bench.retry(images)
         bench.send(images[4:6])
     bench.finish(LONG)
-    assert bench.state(images) == "failed"
-    assert f"lacks {2 if state == 'done' else 4} images of the 8" in bench.job(images)["reason"]
+    assert bench.why(images, "count", "total") == ("failed", "lacks_lost", 2 if state == "done" else 4, 8)
     bench.send(images)
     bench.finish()
     assert bench.state(images) == "done" and is_made_from(bench.job(images), images)

@@ -57,7 +57,7 @@ def test_after_kill_9_a_restart_finishes_a_job_in_every_state(tmp_path):
         for images in (sending, contouring, queued):
             node.wait_for(images, "done")
         assert len(tps.raw) == 4 and tps.raw[1] == tps.raw[0]
-        assert "stopped during the transfer" in node.wait_for(arriving, "failed")["reason"]
+        assert node.wait_for(arriving, "failed")["cause"] == "cut_off"
         send(node.port, arriving[6:])
         assert node.wait_for(arriving, "done")["images"] == 8
 
@@ -84,7 +84,7 @@ def test_sigterm_stops_the_node_cleanly_in_the_midst_of_everything(tmp_path):
         assert node.process.wait(20) == 0
     assert not is_running(node.worker_pid)
     assert [node.state(each) for each in (sending, contouring, arriving)] == ["sending", "queued", "receiving"]
-    assert node.job(contouring)["reason"] == "The node was stopped."
+    assert node.job(contouring)["cause"] == "node_stopped"
     assert "Traceback" not in node.log and "ERROR" not in node.log
 
 

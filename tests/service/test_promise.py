@@ -32,6 +32,7 @@ from pydicom import dcmread
 from contournode.errors import ContournodeError
 from contournode.service.receive.transfers import Transfer, TransferSource
 from contournode.storage import actions
+from contournode.storage.reasons import Cause
 from contournode.storage.spool import SeriesFolder
 from contournode.storage.states import Action
 from contournode.storage.tables import Job
@@ -45,14 +46,14 @@ STACK = make_stack(range(0, 3 * SLICES, 3))
 ORIGINALS = make_images(STACK, SliceThickness=3)
 PATIENTS, VERSIONS = ("A", "B"), (0, 1)
 FULL_DISK, ABORT = "The node refused an image (the disk is full)", "The transfer was aborted"
-# The words by which a failed job names each cause.
+# What a failed job may give as its cause, after each kind of mishap.
 CAUSES = {
-    "refusal": "disk is full",
-    "abort": "was aborted",
-    "kill": "stopped during the transfer",
-    "change": "sent again with changes",
-    "loss": "data folder",
-    "part": "Slices are missing",
+    "refusal": {Cause.LACKS_REFUSED},
+    "abort": {Cause.CUT_OFF},
+    "kill": {Cause.CUT_OFF},
+    "change": {Cause.LACKS_CHANGED},
+    "loss": {Cause.LACKS_LOST, Cause.LACKS_ALL},
+    "part": {Cause.GAPS},
 }
 
 
@@ -231,7 +232,7 @@ class Clinic(RuleBasedStateMachine):
                 case "done":
                     assert job["rtstruct_uid"] == dcmread(self.share / Path(job["rtstruct_file"]).name).SOPInstanceUID
                 case "failed":
-                    assert any(CAUSES[cause] in job["reason"] for cause in causes), (job["reason"], causes)
+                    assert any(job["cause"] in CAUSES[cause] for cause in causes), (job["reason"], causes)
                 case "skipped":
                     assert len(held) == 1 or truth.is_forced, job["reason"]
                 case state:

@@ -91,8 +91,7 @@ def test_a_skipped_series_troubles_no_one_though_incomplete_and_is_contoured_whe
     images = peers.series()
     node.send(images[:3] + images[5:], calling="PACS1")
     node.finish(LONG)
-    job = node.job(images)
-    assert (job["state"], job["reason"]) == ("skipped", "The rule 'nothing from the archive' skips this series.")
+    assert node.why(images, "rule") == ("skipped", "rule_skips", "nothing from the archive")
     assert node.state(node.contoured(images, calling="PACS1")) == "skipped"
     assert node.possible(images) == set()
     assert node.state(node.contoured(images)) == "done"
@@ -111,7 +110,7 @@ def test_sending_again_to_another_title_contours_again_but_an_archives_echo_chan
 )
 def test_a_mip_is_skipped_unless_a_rule_asks_for_projections(node, marks):
     images = node.contoured(peers.series(**marks))
-    assert node.state(images) == "skipped" and "projection" in node.job(images)["reason"]
+    assert node.why(images) == ("skipped", "projection")
     job = node.job(node.contoured(images, called="CN_MIP"))
     assert job["state"] == "done" and "not their true size" in dcmread(job["rtstruct_file"]).StructureSetDescription
 

@@ -77,8 +77,7 @@ def test_retries_back_off_then_fail_and_a_resend_mends_only_what_is_missing(benc
         assert "connection refused" in bench.job(images)["reason"]
         bench.now += bench.config.destinations[0].give_up_seconds
         bench.deliver()
-        assert bench.state(images) == "failed"
-        assert "not delivered to tps" in bench.job(images)["reason"]
+        assert bench.why(images) == ("failed", "not_delivered")
         with down:
             bench.resend(images)
             bench.deliver()

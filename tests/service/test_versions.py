@@ -31,7 +31,7 @@ def test_changed_slices_are_never_contoured_with_the_old_ones(bench, is_done, is
         bench.finish()
     bench.send(sent[:6], **options)
     bench.finish(LONG)
-    assert bench.state(old) == "failed" and "2 images did not come again" in bench.job(old)["reason"]
+    assert bench.why(old, "count") == ("failed", "lacks_changed", 2)
     bench.send(old[6:])
     bench.finish(LONG)
     assert bench.state(old) == "failed"
@@ -97,7 +97,7 @@ def test_a_second_patient_under_the_same_uids_has_a_job_of_their_own(bench, pati
     jobs = bench.jobs(first)
     assert [(job["state"], job["replaces_uid"]) for job in jobs] == [("done", None)] * 2
     assert is_made_from(jobs[0], first) and is_made_from(jobs[1], second)
-    assert f"Job {jobs[0]['id']} has the same Series Instance UID" in jobs[1]["timeline"][0]["reason"]
+    assert jobs[1]["timeline"][0]["cause"] == "shared_series_uid"
 
 
 @pytest.mark.parametrize(("is_done", "is_rle"), [(False, False), (True, False), (True, True)])
@@ -113,7 +113,7 @@ def test_after_a_corrected_patient_id_a_person_is_told_of_the_earlier_set(bench,
     written = dcmread(new["rtstruct_file"])
     assert (new["state"], written.PatientID) == ("done", "RIGHT") and "PredecessorStructureSetSequence" not in written
     assert (old["state"], old["patient_id"], bool(old["rtstruct_uid"])) == ("failed", "WRONG", is_done)
-    assert f"as job {new['id']}" in old["reason"] and ("went out under this patient" in old["reason"]) == is_done
+    assert bench.why(wrong, "job") == ("failed", "sent_under_other_patient" if is_done else "other_patient", new["id"])
 
 
 @pytest.mark.parametrize("action", ["retry", "resend"])
@@ -132,14 +132,14 @@ def test_part_of_a_series_under_a_corrected_id_is_not_taken_for_the_whole(bench)
     bench.finish()
     bench.send(under(wrong[:6], PatientID="RIGHT"))
     bench.finish(LONG)
-    assert "has 2 of its images" in bench.jobs(wrong)[1]["reason"]
+    assert bench.jobs(wrong)[1]["cause"] == "mixed_patients"
 
 
 def test_a_series_that_mixes_two_patients_is_contoured_for_neither(bench):
     images = series(10)
     bench.send(images[:5] + under(images[5:], PatientID="OTHER"))
     bench.finish(LONG)
-    assert [(job["state"], "mixes patients" in job["reason"]) for job in bench.jobs(images)] == [("failed", True)] * 2
+    assert [(job["state"], job["cause"]) for job in bench.jobs(images)] == [("failed", "mixed_patients")] * 2
     bench.send(images)
     bench.finish()
     assert is_made_from(bench.jobs(images)[0], images)

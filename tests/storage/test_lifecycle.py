@@ -1,6 +1,6 @@
 """The table of transitions, and the words of each reason."""
 
-import ast
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -43,10 +43,8 @@ def test_nothing_else_sets_the_state_of_a_job_or_a_delivery():
     writers = {
         path.name
         for path in Path(contournode.__file__).parent.rglob("*.py")
-        if "storage" in (source := path.read_text()) and ".state" in source
-        for node in ast.walk(ast.parse(source))
-        if isinstance(node, ast.Attribute) and node.attr == "state" and isinstance(node.ctx, ast.Store)
-        if not ast.unparse(node.value).startswith("returned")
+        if re.search(r"^ *[\w., ]*\.state\b[\w., ]* = ", source := path.read_text(), re.M)
+        if re.search(r"JobState|DeliveryState", source)
     }
     assert writers == {"lifecycle.py"}
 
