@@ -10,6 +10,7 @@ import typer
 from contournode import __version__
 from contournode.cli import accounts, jobs, models, qa
 from contournode.cli.accounts import audit
+from contournode.cli.backup import backup, restore
 from contournode.cli.calcium import calcium
 from contournode.cli.check import check
 from contournode.cli.cohort import cohort
@@ -35,6 +36,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command()(init)
 app.command()(check)
 app.command()(serve)
+app.command()(backup)
+app.command()(restore)
 app.command()(contour)
 app.command()(dose)
 app.command()(protocols)

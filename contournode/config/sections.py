@@ -263,9 +263,17 @@ class StorageConfig(Section):
 
     keep_images_days: Duration = 14
     """How long a finished job's images, and received structure sets and doses, are kept. A failed job keeps its
-    images until it is dismissed. Results, figures and the job log are never deleted."""
+    images until it is dismissed."""
+    keep_records_days: Timeout | None = None
+    """How long after a job has finished its patient's name, ID and UIDs, its results and its dose tables are erased.
+    Without it, they are kept for ever. See [Retention](../backup.md#retention)."""
     min_free_mb: Count = 1000
     """With less free disk than this, images are refused."""
+
+    @property
+    def keep_files_days(self) -> float:
+        """Images name their patient too."""
+        return min(self.keep_images_days, self.keep_records_days or self.keep_images_days)
 
 
 class CorrectionsConfig(Section):

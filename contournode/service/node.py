@@ -26,7 +26,7 @@ from contournode.service.receive.completion import Completion
 from contournode.service.receive.intake import Intake
 from contournode.service.receive.storage_scp import StorageScp
 from contournode.service.receive.watcher import Watcher
-from contournode.service.retention import delete_expired_images
+from contournode.service.retention import Erasure, delete_expired_images
 from contournode.service.review.corrections import Corrections
 from contournode.service.routing import model_choices
 from contournode.service.rt_objects import delete_expired_doses, delete_expired_returns
@@ -145,10 +145,10 @@ class Node:
         contouring = Loop("contour", self._dispatcher.step, 0.5, stopping)
         quiet_seconds = config.listener.quiet_seconds
         completion = Completion(config, data, job_log, intake, quiet_seconds=quiet_seconds, on_queued=contouring.wake)
-        retention = partial(delete_expired_images, data, job_log, intake, config.storage.keep_images_days)
-        old_returns = partial(delete_expired_returns, data, job_log, config.storage.keep_images_days)
+        retention = partial(delete_expired_images, data, job_log, intake, config.storage.keep_files_days)
+        old_returns = partial(delete_expired_returns, data, job_log, config.storage.keep_files_days)
         self._corrections = Corrections(config, data, job_log, stopping)
-        old_doses = partial(delete_expired_doses, data, job_log, config.storage.keep_images_days)
+        old_doses = partial(delete_expired_doses, data, job_log, config.storage.keep_files_days)
         self._doses = Doses(config, data, job_log, stopping)
         self._watchers = [Watcher(each, config, data, job_log, intake, stopping) for each in config.watched_folders]
         self._loops = [
@@ -164,6 +164,9 @@ class Node:
             *(Loop("watch a folder", watcher.step, 0.5, stopping) for watcher in self._watchers),
             *senders,
         ]
+        if days := config.storage.keep_records_days:
+            erasure = Erasure(data, job_log, intake, days)
+            self._loops.append(Loop("erase old records", erasure.step, erasure.interval_seconds, stopping))
         if config.webhook:
             webhook = Webhook(config.webhook.url, config.listener.ae_title, data, job_log)
             self._loops.append(Loop("call the webhook", webhook.step, 1, stopping))

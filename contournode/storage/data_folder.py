@@ -80,6 +80,8 @@ class DataFolder:
         self.known_folders = root / "folders.json"
         self._lock = root / "node.lock"
         self._report = root / "node.json"
+        side_files = (root / f"{self.database.name}-{kind}" for kind in ("wal", "shm"))
+        self.passing_files = (self.scratch, self._lock, self._report, *side_files)  # no backup needs them
         self._claim: _Claim | None = None
 
     @contextmanager

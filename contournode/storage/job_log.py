@@ -75,6 +75,12 @@ class JobLog:
             yield session
             session.commit()
 
+    def vacuum(self) -> None:
+        """Leave no trace of erased values in the file's free space or in the write-ahead log. Writers wait."""
+        with self._turn, self._transaction("VACUUM") as session:
+            if session.connection().exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
+                raise JobLogError(f"Another program keeps {self._path} open in a transaction; close it.")
+
     def close(self) -> None:
         self._engine.dispose()
 

@@ -8,6 +8,9 @@ import time
 from collections.abc import Iterable
 from enum import Enum, auto
 
+from sqlalchemy import update
+from sqlalchemy.orm import Session
+
 from contournode.storage.reasons import Cause, Reason
 from contournode.storage.states import OPEN, UNFINISHED, DeliveryState, JobState
 from contournode.storage.tables import Delivery, Job, JobEvent, JobResult
@@ -159,6 +162,12 @@ def replace(job: Job, by: Job) -> None:
         apply(job, Event.RESULT_KEPT, reason)
     else:
         apply(job, Event.REPLACED, reason)
+
+
+def erase(session: Session, job: Job) -> None:
+    """Forget a finished job's reasons, whose facts may quote the scan. It keeps its state, and has no result."""
+    session.execute(update(JobEvent).filter_by(job_id=job.id).values(reason=Reason()))
+    job.reason, job.revision, job.standing_result_id = Reason(Cause.ERASED), job.revision + 1, None
 
 
 def send(job: Job, destinations: Iterable[str], event: Event, cause: Cause = Cause.NONE) -> None:

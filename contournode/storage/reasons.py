@@ -101,6 +101,7 @@ class Cause(StrEnum):
         auto(),
         "The retry or resend was cancelled, so the result that was delivered before it stands.",
     )
+    ERASED = auto(), "The patient's details and the results were erased after the retention time."
     RETRY_SKIPPED = (
         auto(),
         "The retry was skipped under the present rules and models, so the result that was delivered before it stands.",
