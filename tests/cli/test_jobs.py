@@ -69,6 +69,7 @@ def test_the_list_fits_the_terminal_and_keeps_each_state_and_its_cause(run, monk
     assert all(words in table for words in ("done", "skipped", "failed\n    Slices are missing: 1 at 15.0 mm"))
 
 
+@pytest.mark.slow
 def test_a_partial_result_shows_beside_its_state(run, tmp_path):
     run("jobs retry 2 --allow-gaps --config FILE")
     with Bench(tmp_path / "copy") as bench:
@@ -180,6 +181,7 @@ def test_before_any_node_has_run_there_is_nothing_and_nothing_is_made(run, tmp_p
     assert not (tmp_path / "contournode-data").exists()
 
 
+@pytest.mark.slow
 def test_status_and_jobs_import_nothing_heavy(node):
     script = (
         "import sys; from contournode.cli.main import app\n"

@@ -19,6 +19,8 @@ from contournode.storage.tables import ReturnedSet
 from tests.service import peers
 from tests.service.sketcher import SketchingBench, exported, shifted
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = """
 [corrections]
 keep_cases = true

@@ -11,6 +11,8 @@ from contournode.storage.lifecycle import Event
 from tests.service.peers import series, wait_for
 from tests.service.rigs import QUIET, Bench
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_job_that_keeps_killing_the_worker_fails_alone(bench):
     poison, sound = series(SeriesDescription="crash"), series()

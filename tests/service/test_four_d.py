@@ -17,6 +17,8 @@ from tests.service.peers import series
 from tests.service.rigs import LONG, QUIET
 from tests.service.sketcher import SketchingBench, exported, physicians_set
 
+pytestmark = pytest.mark.slow
+
 RULES = """
 [[rules]]
 called_ae_title = "ONE"

@@ -6,7 +6,6 @@ import pytest
 from pydicom import dcmread, uid
 from pynetdicom import build_context
 
-from contournode.errors import ContournodeError
 from tests.ct_files import another_instance
 from tests.service.peers import associate, series, store, with_other_pixels
 from tests.service.rigs import LONG, QUIET
@@ -119,13 +118,11 @@ def test_cancelling_in_mid_transfer_holds_and_loses_no_image(bench):
     assert slices_in_result(bench.job(images)) == 8
 
 
-def test_a_retry_in_mid_transfer_is_refused_or_overtaken(bench):
+def test_a_retry_in_mid_transfer_is_refused(bench):
     images = series()
     association = associate(bench.port)
     store(association, images[:4])
-    with pytest.raises(ContournodeError, match="only part"):
-        bench.retry(images)
-    bench.retry(images, allow_gaps=True)
+    assert bench.possible(images) == {"cancel"}
     store(association, images[4:])
     association.release()
     bench.finish()

@@ -46,6 +46,7 @@ def test_a_folder_that_could_not_be_made_is_tried_again(tmp_path):
     assert (tmp_path / "obstacle/out").is_dir()
 
 
+@pytest.mark.slow
 def test_a_new_folder_is_made_for_a_destination_whose_name_has_had_results(tmp_path):
     images = series()
     with Bench(tmp_path) as bench:

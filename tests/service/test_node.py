@@ -23,6 +23,8 @@ from tests.service.faulty import FaultyContourer
 from tests.service.peers import PlanningSystem, associate, free_port, send, series, store, wait_for
 from tests.service.rigs import NodeProcess, Rig, destination
 
+pytestmark = pytest.mark.slow
+
 QUICK = "quiet_seconds = 0.2"
 UNHURRIED = "timeout_seconds = 120"
 

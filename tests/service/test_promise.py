@@ -17,6 +17,7 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -40,6 +41,8 @@ from tests.ct_files import make_images, make_stack, noise_hu
 from tests.service.peers import as_rle
 from tests.service.rigs import LONG, QUIET, Bench
 from tests.service.stand_in import checksum
+
+pytestmark = pytest.mark.slow
 
 SLICES = 4
 STACK = make_stack(range(0, 3 * SLICES, 3))

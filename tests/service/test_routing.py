@@ -181,6 +181,7 @@ def test_a_resend_never_goes_to_a_destination_that_the_rule_left_out(node):
         node.configure(RULES)
 
 
+@pytest.mark.slow
 def test_a_rule_adds_a_model_and_a_destination_gets_the_seg_that_it_asks_for(tmp_path):
     (tmp_path / "viewer").mkdir()
     toml = """

@@ -125,6 +125,7 @@ def test_each_refusal_is_named(bench):
     assert "calling ae title not recognised" in delivery(bench, images, "strict")["error"]
 
 
+@pytest.mark.slow
 def test_a_destination_that_never_answers_is_not_taken_to_have_stored(bench):
     with PlanningSystem() as tps:
         tps.answering.clear()
@@ -142,6 +143,7 @@ def test_an_unreachable_destination_times_out_on_connecting(tmp_path):
             DicomDestination(settings, "NODE").send(write_series(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_destination_that_stops_reading_times_out(tmp_path):
     files = write_series(tmp_path, make_stack((0, 3), rows=2048, columns=2048))
     resume = threading.Event()
@@ -206,6 +208,7 @@ def test_dcmtk_receives_the_ct_and_the_result(bench, tmp_path):
 
 
 @pytest.mark.parametrize("syntax", LOSSLESS_SYNTAXES, ids=str)
+@pytest.mark.slow
 def test_dcmtk_gets_each_syntax_uncompressed_with_its_values(tmp_path, syntax):
     files = write_series(tmp_path / "ct", stack := make_stack((0, 3), rows=32, columns=32), syntax=syntax)
     with storescp(tmp_path / "tps", "+xi") as port:
@@ -225,6 +228,7 @@ def test_a_destination_that_leaves_the_config_fails_visibly(bench):
     assert bench.state(images) == "done"
 
 
+@pytest.mark.slow
 def test_each_destination_gets_the_formats_that_it_asks_for(tmp_path):
     classes = (uid.RTStructureSetStorage, uid.SegmentationStorage)
     folder = '[[destinations]]\nfolder = "out"\nformats = ["seg"]\n'
@@ -246,6 +250,7 @@ def test_each_destination_gets_the_formats_that_it_asks_for(tmp_path):
             assert bench.state(images) == "sending" and "this result has none" in delivery(bench, images)["error"]
 
 
+@pytest.mark.slow
 def test_a_folder_destination_replaces_only_its_own_unchanged_files(tmp_path):
     (share := tmp_path / "tps").mkdir()
     with Bench(tmp_path, '[[destinations]]\nfolder = "tps"\nforward_ct = true') as bench:

@@ -103,6 +103,7 @@ def test_after_a_day_it_gives_up_and_never_logs_the_url(bench, start, fail, capl
     assert "token" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_node_names_no_patient_and_works_on_while_the_receiver_hangs(tmp_path, receiver):
     receiver.answering.clear()
     images = series(12, PatientID="SECRET", PatientName="Secret", SeriesDescription="secret")
