@@ -28,8 +28,9 @@ The node reads one TOML file, once: the one given with `--config`, else the one 
 file's folder, and an unknown key is an error. After a change, run `contournode check` and restart the node."""
 
 COMMANDS = """\
-The exit status is 0 for done, 1 for input refused or work failed, and 2 for wrong usage or configuration. Commands
-about jobs work whether or not the node is running; run them as its user. `--config FILE` names the
+The exit status is 0 for done, 1 for input refused or work failed, 2 for wrong usage or configuration, and 3 when a
+protocol, a tolerance or an action level that you asked about is not met or cannot be judged. Commands about jobs work
+whether or not the node is running; run them as its user. `--config FILE` names the
 [config file](configuration.md), and `--json` prints JSON. `-c` is short for `--config`, and `-o` for `--output`."""
 
 STRUCTURES = """\

@@ -23,6 +23,7 @@ from contournode.cli.dose import dose, protocols
 from contournode.cli.evaluate import evaluate
 from contournode.cli.init import init
 from contournode.cli.options import ConfigOption, JsonOption, pass_down
+from contournode.cli.overview import GroupedCommands
 from contournode.cli.phantom import phantom
 from contournode.cli.printing import plain
 from contournode.cli.process import tune_libraries
@@ -32,7 +33,13 @@ from contournode.cli.train import train
 from contournode.cli.tune_crf import tune_crf
 from contournode.errors import ContournodeError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=GroupedCommands,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 app.command()(init)
 app.command()(check)
 app.command()(serve)
