@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from contournode.child_process import ChildOnDemand, WorkerLostError
+from contournode.cores import usable_cores
 from contournode.errors import ContournodeError, explain, needing_extra
 
 Task = TypeVar("Task")
@@ -88,14 +89,12 @@ def affordable_workers(device: str = "auto") -> int:
     """One for each core, as far as the memory goes. A GPU has less memory, and two workers keep it busy."""
     import torch
 
-    from contournode.model.device import cpu_quota
-
-    cores = len(os.sched_getaffinity(0))
+    cores = usable_cores()
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, ValueError):  # no control group, or one with no limit
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     on_gpu = device != "cpu" and torch.cuda.is_available()
-    return max(1, min(cores, cpu_quota() or cores, 2 if on_gpu else cores, memory // _WORKER_BYTES))
+    return max(1, min(cores, 2 if on_gpu else cores, memory // _WORKER_BYTES))
 
 
 class LocalWorkers:

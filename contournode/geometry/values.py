@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import ndimage
 
 from contournode.errors import MissingSlicesError, UnsafeScanError
 from contournode.geometry.grids import Floats, SliceStack
@@ -147,7 +147,7 @@ def _seam(below: NDArray[np.float32], above: NDArray[np.float32], sample_mm: Flo
         ways += [("turned", np.rot90(above)), ("turned", np.rot90(above, -1)), ("mirrored", above.T)]
     faults = []
     for fault, plane in ways:
-        likeness = fft.irfft2(fft.rfft2(below) * fft.rfft2(plane).conj(), below.shape)
+        likeness = np.fft.irfft2(np.fft.rfft2(below) * np.fft.rfft2(plane).conj(), below.shape)
         shift = np.array(np.unravel_index(likeness.argmax(), below.shape))
         shift_mm = np.linalg.norm(np.minimum(shift, below.shape - shift) * sample_mm)
         left = float(np.abs(np.roll(plane, shift.tolist(), axis=(0, 1)) - below).mean())

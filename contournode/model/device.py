@@ -1,7 +1,6 @@
 """Where the tensors go, and how many threads work on them."""
 
 import logging
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from contournode.cores import cpu_quota
 from contournode.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -67,13 +67,3 @@ def naming_lack_of_memory() -> Iterator[None]:
         if isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _NO_MEMORY):
             raise MemoryError from error
         raise
-
-
-def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int | None:
-    """The whole cores that this process's control groups allow it, or None when they set no limit."""
-    lines = membership.read_text().splitlines() if membership.exists() else []
-    own = Path(next((line.removeprefix("0::/") for line in lines if line.startswith("0::/")), ""))
-    files = [[root / group / "cpu.max"] for group in (own, *own.parents)]
-    files.append([root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"])
-    limits = [" ".join(file.read_text() for file in pair).split() for pair in files if pair[0].exists()]
-    return min((math.ceil(int(quota) / int(period)) for quota, period in limits if quota.isdigit()), default=None)

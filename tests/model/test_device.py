@@ -3,8 +3,9 @@ from unittest.mock import Mock
 import pytest
 import torch
 
+from contournode.cores import cpu_quota
 from contournode.errors import ConfigError
-from contournode.model.device import choose_device, cpu_quota, naming_lack_of_memory
+from contournode.model.device import choose_device, naming_lack_of_memory
 
 
 @pytest.mark.parametrize(

@@ -61,10 +61,12 @@ def _contour_data(roi: Roi, stack: SliceStack, holes: Holes) -> Iterator[tuple[i
         return
     all_mm = stack.to_patient(np.concatenate([contour.indices for contour in contours])).round(_DECIMALS)
     ends = np.cumsum([len(contour.points) for contour in contours])
-    for contour, points_mm in zip(contours, np.split(all_mm, ends[:-1]), strict=True):
-        is_new = np.diff(points_mm, axis=0, append=points_mm[:1]).any(axis=1)
-        if is_new.sum() >= 3:
-            yield contour.slice_index, points_mm[is_new]
+    following = np.arange(1, len(all_mm) + 1)
+    following[ends - 1] = [0, *ends[:-1]]
+    is_new = (all_mm != all_mm[following]).any(axis=1)
+    for contour, points_mm in zip(contours, np.split(all_mm[is_new], np.cumsum(is_new)[ends[:-1] - 1]), strict=True):
+        if len(points_mm) >= 3:
+            yield contour.slice_index, points_mm
 
 
 def _stored_rings(regions: Iterable[list[Floats]], holes: Holes) -> Iterator[Floats]:

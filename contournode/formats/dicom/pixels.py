@@ -1,5 +1,6 @@
 """Stored pixels to Hounsfield units, refusing any that are not what their header says."""
 
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from contournode.formats.dicom.files import (
     unusable,
 )
 from contournode.formats.dicom.frames import Frame
+from contournode.formats.dicom.parallel_decoder import decoder_for
 
 _HU_RANGE = (-1024, 32767)
 
@@ -34,12 +36,13 @@ _PLUGINS = {
     uid.RLELossless: "pydicom",
     uid.JPEGLossless: "gdcm",
     uid.JPEGLosslessSV1: "gdcm",
-    uid.JPEGLSLossless: "pyjpegls",
-    uid.JPEGLSNearLossless: "pyjpegls",
-    uid.JPEG2000Lossless: "pylibjpeg",
-    uid.JPEG2000: "pylibjpeg",
+    uid.JPEGLSLossless: "imagecodecs",
+    uid.JPEGLSNearLossless: "imagecodecs",
+    uid.JPEG2000Lossless: "imagecodecs",
+    uid.JPEG2000: "imagecodecs",
 }
 READABLE_SYNTAXES = tuple(_PLUGINS)
+_ONE_AT_A_TIME = threading.Lock()  # the filters of warnings belong to the whole process
 _LOSSY = (uid.JPEGLSNearLossless, uid.JPEG2000)
 
 
@@ -116,11 +119,13 @@ def _decoded(stream: bytes, image: Dataset) -> NDArray[np.integer]:
         "correct_unused_bits": False,
     }
     try:
-        with warnings.catch_warnings():
+        plugin, frame = _PLUGINS[syntax], encapsulate([stream])
+        if plugin == "imagecodecs":
+            return decoder_for(syntax).as_array(frame, raw=True, **options)[0]
+        with _ONE_AT_A_TIME, warnings.catch_warnings():
             # pydicom would cut an RLE image that is larger than its header says down to size.
             warnings.filterwarnings("error", message="The decoded RLE segment")
-            plugin = _PLUGINS[syntax]
-            return get_decoder(syntax).as_array(encapsulate([stream]), raw=True, decoding_plugin=plugin, **options)[0]
+            return get_decoder(syntax).as_array(frame, raw=True, decoding_plugin=plugin, **options)[0]
     except (RuntimeError, ValueError) as error:
         raise FileFaultError(
             f"has Pixel Data that does not decode as {syntax.name} to its Rows and Columns; export it uncompressed"

@@ -1,7 +1,7 @@
 """Files to a scan, or to the reason why they are not one that can be contoured safely."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from pathlib import Path
@@ -12,6 +12,7 @@ from pydicom import Dataset, FileMetaDataset
 from pydicom.datadict import dictionary_description, keyword_for_tag
 from pydicom.uid import MediaStorageDirectoryStorage
 
+from contournode.cores import side_by_side
 from contournode.errors import ContournodeError, MissingSlicesError, NotOurScanError, UnsafeScanError
 from contournode.folders import files_under
 from contournode.formats.dicom import limits
@@ -308,26 +309,37 @@ def _pitch_notes(stack: SliceStack) -> list[str]:
 
 
 def _decode(planes: Sequence[Sequence[_Slice]], stack: SliceStack) -> NDArray[np.int16]:
-    by_file: dict[_File, list[tuple[int, _Slice]]] = defaultdict(list)
-    for index, plane in enumerate(planes):
-        for item in plane:
-            by_file[item.file].append((index, item))
     hu = np.empty(stack.shape, dtype=np.int16)
-    filled: set[int] = set()
-    for file, wanted in by_file.items():
-        read_pixels(file.path, file.pixel_module, file.header_bytes)
-        with refusing_damage(describe(file.path)):
-            decoded = decode_hu(file.pixel_module, [item.frame for _, item in wanted])
-            for (index, item), pixels in zip(wanted, decoded, strict=True):
-                is_moved = np.abs(stack.origins_mm[index] - item.frame.origin_mm).max() > _GEOMETRY_TOLERANCE_MM
-                if is_moved or (index in filled and not np.array_equal(hu[index], pixels)):
-                    numbers = sorted({each.frame.acquisition or 0 for each in planes[index]})
-                    whose = f" (acquisitions {numbers[0]:g} and {numbers[1]:g})" if len(numbers) > 1 else ""
-                    raise UnsafeScanError(
-                        f"Two different images lie at {item.position_mm:.1f} mm{whose}; "
-                        "send each acquisition or breathing phase as a series of its own."
-                    )
-                hu[index] = pixels
-                filled.add(index)
-        del file.pixel_module.PixelData
+
+    def place(wanted: list[tuple[int, _Slice]]) -> None:
+        for (index, _), pixels in zip(wanted, _pixels_of(wanted), strict=True):
+            hu[index] = pixels
+
+    list(side_by_side(place, _by_file((index, plane[0]) for index, plane in enumerate(planes))))
+    for wanted in _by_file((index, item) for index, plane in enumerate(planes) for item in plane[1:]):
+        for (index, item), pixels in zip(wanted, _pixels_of(wanted), strict=True):
+            is_moved = np.abs(stack.origins_mm[index] - item.frame.origin_mm).max() > _GEOMETRY_TOLERANCE_MM
+            if is_moved or not np.array_equal(hu[index], pixels):
+                numbers = sorted({each.frame.acquisition or 0 for each in planes[index]})
+                whose = f" (acquisitions {numbers[0]:g} and {numbers[1]:g})" if len(numbers) > 1 else ""
+                raise UnsafeScanError(
+                    f"Two different images lie at {item.position_mm:.1f} mm{whose}; "
+                    "send each acquisition or breathing phase as a series of its own."
+                )
     return hu
+
+
+def _by_file(slices: Iterable[tuple[int, _Slice]]) -> list[list[tuple[int, _Slice]]]:
+    by_file: dict[_File, list[tuple[int, _Slice]]] = defaultdict(list)
+    for index, item in slices:
+        by_file[item.file].append((index, item))
+    return list(by_file.values())
+
+
+def _pixels_of(wanted: Sequence[tuple[int, _Slice]]) -> Iterator[NDArray[np.int16]]:
+    """Some frames of one file."""
+    file = wanted[0][1].file
+    read_pixels(file.path, file.pixel_module, file.header_bytes)
+    with refusing_damage(describe(file.path)):
+        yield from decode_hu(file.pixel_module, [item.frame for _, item in wanted])
+    del file.pixel_module.PixelData

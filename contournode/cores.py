@@ -1,0 +1,42 @@
+"""How many cores this process may use, and work on several of them at once."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+Item, Answer = TypeVar("Item"), TypeVar("Answer")
+
+_MOST_THREADS = 8  # more would only wait for Python's lock
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, cpu_quota() or cores)
+
+
+def thread_count() -> int:
+    """OMP_NUM_THREADS, which holds torch back, holds the node's own threads too."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(usable_cores(), _MOST_THREADS, int(asked) if asked.isdigit() else _MOST_THREADS))
+
+
+def side_by_side(work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+    """`map` on threads, for work that compiled libraries do. Answers, and the first error, come in order."""
+    if (count := thread_count()) == 1:
+        yield from map(work, items)
+    else:
+        with ThreadPoolExecutor(count) as threads:
+            yield from threads.map(work, items)
+
+
+def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int | None:
+    """The whole cores that this process's control groups allow it, or None when they set no limit."""
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    own = Path(next((line.removeprefix("0::/") for line in lines if line.startswith("0::/")), ""))
+    files = [[root / group / "cpu.max"] for group in (own, *own.parents)]
+    files.append([root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"])
+    limits = [" ".join(file.read_text() for file in pair).split() for pair in files if pair[0].exists()]
+    return min((math.ceil(int(quota) / int(period)) for quota, period in limits if quota.isdigit()), default=None)
