@@ -1,7 +1,7 @@
 """The one pipeline, which the service, the command and the Python API all run: an image in, a structure set out."""
 
 from collections.abc import Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from contournode.anatomy.catalogue import Conventions, entry_for
 from contournode.anatomy.structures import BODY, structure_named
 from contournode.config import ContouringConfig
 from contournode.config.templates import Template
+from contournode.cores import thread_count
 from contournode.errors import UnsafeScanError
 from contournode.geometry.contours import Contour, Roi
 from contournode.geometry.grids import SliceStack
@@ -27,13 +28,12 @@ from contournode.pipeline.cropping import sees_a_circle
 from contournode.pipeline.findings import Findings
 from contournode.pipeline.flags.scan import flag_scan
 from contournode.pipeline.flags.structure import flag_structures
-from contournode.pipeline.inference import infer
+from contournode.pipeline.inference import Inference
 from contournode.pipeline.locate import LUNGS, Thorax, find_thorax
 from contournode.pipeline.provenance import derived_from, with_every_cause_flagged
+from contournode.pipeline.settling import Settling
 from contournode.pipeline.shapes.body import body_field
 from contournode.pipeline.shapes.coronaries import Tube
-from contournode.pipeline.shapes.derived import adjust, derive
-from contournode.pipeline.shapes.fields import ShapeError
 from contournode.pipeline.templating import apply_template
 from contournode.pipeline.tracing import trace_coarsely
 from contournode.results import DrawnStructure, Note, NoteKind, StructureSet
@@ -87,22 +87,25 @@ class Pipeline:
         with found.timed("locate"):
             found.image = Volume(found.image.values.to(self._device), found.image.lattice)
             thorax = find_thorax(self._models[_LOCATOR], found.image)
-        # The body and the finished shapes need no network, so they take the core that the serial steps leave idle.
-        with ThreadPoolExecutor(1) as aside:
-            finding_skin = aside.submit(body_field, found.image, thorax.rough_organs.values())
-            outline = aside.submit(lambda: trace_coarsely(finding_skin.result(), stack))
+        # This thread runs the networks. Meanwhile one more takes up their answers in order, and a pool does the rest.
+        with ThreadPoolExecutor(thread_count()) as pool, ThreadPoolExecutor(1) as in_order:
+            skin = pool.submit(body_field, found.image, thorax.rough_organs.values())
+            outline = pool.submit(lambda: trace_coarsely(skin.result(), stack))
+            settling, taken_up = Settling(self._registry, needed, skin, pool), dict[RegisteredModel, Future[None]]()
             for member in members:
-                self._run(member, found, thorax)
-                for name in self._labels(member):
-                    if name in needed & found.shapes.keys() and not self._registry.adjustments(name):
-                        found.trace_aside(name, aside)
-            with found.timed("calcium"):
+                with found.timed("shapes"):
+                    for need in member.needs:
+                        taken_up[self._registry.drawn_by[need]].result()
+                absent = self._ruled_out(member, found)
+                is_sought = absent.keys() < set(self._labels(member))
+                inference = Inference(member, self._models[member.folder], found, thorax) if is_sought else None
+                taken_up[member] = in_order.submit(self._take_up, member, inference, absent, found, thorax, settling)
+            with found.timed("shapes"):
+                for each in taken_up.values():
+                    each.result()
                 has_sought = not set(ARTERIES).isdisjoint([*found.shapes, *found.absent])
                 calcium = score_calcium(hu, stack, found.shapes) if has_sought else None
-            with found.timed("body"):
-                skin = finding_skin.result()
-            with found.timed("shapes"):
-                self._adjust_and_derive(needed, found, skin)
+                settling.finish(found)
                 if sex not in ("M", "F") and template is None and only is None:
                     _leave_out_a_mans_breasts(found)
             with found.timed("polygons"):
@@ -149,29 +152,42 @@ class Pipeline:
                 wanted.append(name)
         return wanted, notes
 
-    def _run(self, member: RegisteredModel, found: Findings, thorax: Thorax) -> None:
-        model, labels = self._models[member.folder], self._labels(member)
+    def _ruled_out(self, member: RegisteredModel, found: Findings) -> dict[str, Note]:
+        """Those of its structures that are not to be sought, each with the reason."""
+        labels, absent = self._labels(member), {}
+        for need in reversed(member.needs):
+            if need in found.absent:
+                absent = {name: found.absent[need].passed_to(name) for name in labels}
+            elif any(note.kind is NoteKind.PARTIAL for note in found.notes(need)):
+                reason = f"it needs the whole of {need}, which is cut off"
+                absent = {name: Note(name, NoteKind.LEFT_OUT, reason) for name in labels}
         for name, score in member.manifest.failed.items() if self._withhold_failed else ():
             if name in labels:
-                labels.remove(name)
-                reason = f"the model {model.version} failed validation for it, with {score}"
-                found.leave_out(name, reason, NoteKind.WITHHELD)
-        for need in member.needs:
-            is_partial = need in found.shapes and any(note.kind is NoteKind.PARTIAL for note in found.notes(need))
-            if is_partial or need in found.absent:
-                for name in labels:
-                    if is_partial:
-                        found.leave_out(name, f"it needs the whole of {need}, which is cut off")
-                    else:
-                        found.leave_out_for_want_of(name, need)
-                return
-        if not labels:
-            return
-        prediction, uncertainties = infer(member, model, found, thorax, self._crf)
-        with found.timed("shapes"):
-            faults = impossible(prediction.regions, found.regions, found.image)
-            sound = {name: region for name, region in prediction.regions.items() if name not in faults}
-            coronaries = prediction.coronaries(sound, found.image)
+                reason = f"the model {self._models[member.folder].version} failed validation for it, with {score}"
+                absent[name] = Note(name, NoteKind.WITHHELD, reason)
+        return absent
+
+    def _take_up(
+        self,
+        member: RegisteredModel,
+        inference: Inference | None,
+        absent: dict[str, Note],
+        found: Findings,
+        thorax: Thorax,
+        settling: Settling,
+    ) -> None:
+        found.absent |= absent
+        if inference:
+            self._keep_what_is_sound(
+                [name for name in self._labels(member) if name not in absent], inference, found, thorax
+            )
+        settling.begin_what_is_ready(found)
+
+    def _keep_what_is_sound(self, labels: Sequence[str], inference: Inference, found: Findings, thorax: Thorax) -> None:
+        prediction, uncertainties = inference.shapes(self._crf)
+        faults = impossible(prediction.regions, found.regions, found.image)
+        sound = {name: region for name, region in prediction.regions.items() if name not in faults}
+        coronaries = prediction.coronaries(sound, found.image)
         for name in labels:
             if shape := sound.get(name) or coronaries.tubes.get(name):
                 found.shapes[name], found.uncertainties[name] = shape, uncertainties[name]
@@ -183,23 +199,6 @@ class Pipeline:
                 found.leave_out(name, f"it was not found, {why}", NoteKind.NOT_APPLICABLE)
             else:
                 found.leave_out(name, "it was not found")
-
-    def _adjust_and_derive(self, needed: set[str], found: Findings, skin: Volume) -> None:
-        for name in (*found.regions, *self._registry.derived):
-            entry = entry_for(name)
-            try:
-                if name in self._registry.derived and name in needed:
-                    if lacking := [need for need in entry.needs if need in found.absent]:
-                        found.leave_out_for_want_of(name, lacking[0])
-                    else:
-                        found.shapes[name] = derive(entry, found, skin)
-                for step in self._registry.adjustments(name) if name in needed & found.shapes.keys() else ():
-                    found.shapes[name] = adjust(entry, step, found, skin)
-            except ShapeError as error:
-                if entry.may_be_absent:
-                    found.leave_out(name, f"{error}, {entry.may_be_absent}", NoteKind.NOT_APPLICABLE)
-                else:
-                    found.leave_out(name, str(error))
 
     def _trace(
         self, needed: Collection[str], members: Sequence[RegisteredModel], found: Findings

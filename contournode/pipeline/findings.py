@@ -1,5 +1,6 @@
 """What is known of one scan so far, as the pipeline's steps fill it in."""
 
+import threading
 import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import Executor, Future
@@ -30,18 +31,33 @@ class Findings:
     absent: dict[str, Note] = field(default_factory=dict)
     uncertainties: dict[str, Uncertainty] = field(default_factory=dict)
     stage_seconds: dict[str, float] = field(default_factory=dict)
+    _timed_thread: int = field(default_factory=threading.get_ident)
     _traced: dict[Shape, tuple[Contour, ...]] = field(default_factory=dict)
     _tracing: dict[Shape, Future[tuple[Contour, ...]]] = field(default_factory=dict)
 
     @property
     def regions(self) -> dict[str, Region]:
-        return {name: shape for name, shape in self.shapes.items() if isinstance(shape, Region)}
+        return {name: shape for name, shape in self.shapes.copy().items() if isinstance(shape, Region)}
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
+        """Only the job's own thread counts, so that the stages add up to its time."""
         started = time.perf_counter()
         yield
-        self.stage_seconds[stage] = self.stage_seconds.get(stage, 0) + time.perf_counter() - started
+        if threading.get_ident() == self._timed_thread:
+            self.stage_seconds[stage] = self.stage_seconds.get(stage, 0) + time.perf_counter() - started
+
+    def snapshot(self) -> "Findings":
+        """A copy in which another thread can change the structures. It shares the polygons."""
+        return replace(self, shapes=self.shapes.copy(), absent=self.absent.copy())
+
+    def adopt(self, name: str, other: "Findings") -> None:
+        """Take over what a snapshot made of one structure."""
+        if name in other.shapes:
+            self.shapes[name] = other.shapes[name]
+        else:
+            self.shapes.pop(name, None)
+            self.absent[name] = other.absent[name]
 
     def leave_out(self, name: str, reason: str, kind: NoteKind = NoteKind.LEFT_OUT) -> None:
         self.shapes.pop(name, None)

@@ -1,5 +1,6 @@
 """Running one model where its structures lie, and further wherever they reach the edge of that."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -31,36 +32,54 @@ _WIDENINGS_MM = (25, 60, 200)
 _SCAN_EDGE_MM = 4
 _CRF_VALUES_AT_ONCE = 40_000_000
 _CRF_OVERLAP = 10
+_ONE_NETWORK_AT_A_TIME = threading.Lock()  # two would take twice the memory
 
 
-def infer(
-    member: RegisteredModel, model: Model, found: Findings, thorax: Thorax, crf: Backend | None
-) -> tuple[Prediction, dict[str, Uncertainty]]:
-    corners_mm, scan_mm = _first_corners_mm(member, found, thorax), _limits_mm(found.image.lattice.corners_mm())
-    cord = thorax.rough_organs.get("SpinalCord")
-    # The trunk holds all that the catalogue lists, so what reaches its ends is a stray. Much of its width is air.
-    is_trunk = member.region is SearchRegion.TRUNK and CATALOGUE.keys() >= set(member.manifest.labels)
-    for widening_mm in (*(_WIDENINGS_MM[-1:] if is_trunk else _WIDENINGS_MM), 0):
-        logits, uncertainties = _segment(model, found, corners_mm, crf, narrowing=is_trunk and bool(widening_mm))
-        with found.timed("shapes"):
-            prediction = shapes_from(logits, model.manifest.labels, cord.centre_mm[0] if cord else None)
+class Inference:
+    """Making one runs the networks. `shapes` does the rest, and can do so while the next model's networks run."""
+
+    def __init__(self, member: RegisteredModel, model: Model, found: Findings, thorax: Thorax) -> None:
+        self._model, self._found, self._thorax = model, found, thorax
+        # The trunk holds all that the catalogue lists, so what reaches its ends is a stray. Much of its width is air.
+        self._is_trunk = member.region is SearchRegion.TRUNK and CATALOGUE.keys() >= set(member.manifest.labels)
+        self._segment(_first_corners_mm(member, found, thorax), narrowing=self._is_trunk)
+
+    def shapes(self, crf: Backend | None) -> tuple[Prediction, dict[str, Uncertainty]]:
+        scan_mm, manifest = _limits_mm(self._found.image.lattice.corners_mm()), self._model.manifest
+        cord = self._thorax.rough_organs.get("SpinalCord")
+        for widening_mm in (*(_WIDENINGS_MM[-1:] if self._is_trunk else _WIDENINGS_MM), 0):
+            uncertainties, logits, self._answers = uncertainties_of(self._answers, manifest), self._answers[-1], []
+            if crf:
+                logits = _refined(logits, self._found.image, manifest, crf)
+            prediction = shapes_from(logits, manifest.labels, cord.centre_mm[0] if cord else None)
             searched_mm = _limits_mm(logits.lattice.corners_mm())
+            del logits  # the largest tensor of a job
             scan_goes_on = np.abs(searched_mm - scan_mm) > _SCAN_EDGE_MM
             reached = {
-                name: scan_goes_on & np.isclose(_limits_mm(region.points_mm), searched_mm)
+                name: scan_goes_on & np.isclose(region.limits_mm, searched_mm)
                 for name, region in prediction.regions.items()
             }
-        del logits  # the largest tensor of a job
-        too_near = np.any([faces & _faces_that_cut(name) for name, faces in reached.items()], axis=0)
-        too_near = too_near & np.array([True, True, not is_trunk])
-        if not too_near.any() or not widening_mm:
-            break
-        corners_mm = padded(searched_mm + too_near * [[-widening_mm], [widening_mm]], 0)
-    for name, faces in reached.items():
-        if faces.any():
-            region, note = prediction.regions[name], cut_note(name, "the edge of the region that its model searches")
-            prediction.regions[name] = replace(region, notes=(note, *region.notes))
-    return prediction, uncertainties
+            too_near = np.any([faces & _faces_that_cut(name) for name, faces in reached.items()], axis=0)
+            too_near = too_near & np.array([True, True, not self._is_trunk])
+            if not too_near.any() or not widening_mm:
+                break
+            self._segment(padded(searched_mm + too_near * [[-widening_mm], [widening_mm]], 0), narrowing=False)
+        for name, faces in reached.items():
+            if faces.any():
+                region = prediction.regions[name]
+                note = cut_note(name, "the edge of the region that its model searches")
+                prediction.regions[name] = replace(region, notes=(note, *region.notes))
+        return prediction, uncertainties
+
+    def _segment(self, corners_mm: Floats, *, narrowing: bool) -> None:
+        with self._found.timed("networks"), _ONE_NETWORK_AT_A_TIME:
+            self._answers = self._model.segment_by_stage(self._found.image, corners_mm, narrowing=narrowing)
+            # Where half precision has overflowed, no label wins, and an organ would only seem to end there.
+            if not self._answers[-1].values.amax(0).float().sum().isfinite():
+                raise UnsafeScanError(
+                    f"The model {self._model.version} gave values that are not numbers; "
+                    'set device = "cpu" if it ran on a GPU, or else train it again.'
+                )
 
 
 def _faces_that_cut(name: str) -> NDArray[np.bool_]:
@@ -90,25 +109,6 @@ def _around_the_heart_mm(heart: Region) -> Floats:
     (x_mm, _, z_mm), corners_mm = points_mm.mean(axis=0), padded(points_mm, _BESIDE_THE_HEART_MM)
     far_mm = (x_mm, corners_mm[:, 1].max() + _BEHIND_THE_HEART_MM, z_mm + _ABOVE_THE_HEARTS_CENTRE_MM)
     return padded(np.vstack([corners_mm, far_mm]), 0)
-
-
-def _segment(
-    model: Model, found: Findings, corners_mm: Floats, crf: Backend | None, *, narrowing: bool
-) -> tuple[Volume, dict[str, Uncertainty]]:
-    with found.timed("networks"):
-        *earlier, logits = model.segment_by_stage(found.image, corners_mm, narrowing=narrowing)
-        # Where half precision has overflowed, no label wins, and an organ would only seem to end there.
-        if not logits.values.amax(0).float().sum().isfinite():
-            raise UnsafeScanError(
-                f"The model {model.version} gave values that are not numbers; "
-                'set device = "cpu" if it ran on a GPU, or else train it again.'
-            )
-    with found.timed("flags"):
-        uncertainties = uncertainties_of([*earlier, logits], model.manifest)
-    if crf is None:
-        return logits, uncertainties
-    with found.timed("crf"):
-        return _refined(logits, found.image, model.manifest, crf), uncertainties
 
 
 def _refined(logits: Volume, image: Volume, manifest: Manifest, backend: Backend) -> Volume:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
+from contournode.cores import side_by_side
 from contournode.geometry.grids import Box, Floats, Grid, Lattice, widened
 from contournode.geometry.volume import Volume
 from contournode.results import FlagKind, Note
@@ -48,6 +49,13 @@ class Region:
     @cached_property
     def points_mm(self) -> Floats:
         return self.grid.to_patient(np.argwhere(self.mask))
+
+    @property
+    def limits_mm(self) -> Floats:
+        """The lowest and the highest (x, y, z) of its voxels' centres."""
+        box = bounding_box(self.mask, margin=0)
+        assert box is not None
+        return self.grid.to_patient([[axis.start for axis in box], [axis.stop - 1 for axis in box]])
 
     @cached_property
     def centre_mm(self) -> Floats:
@@ -124,19 +132,16 @@ def bounding_box(mask: NDArray[np.bool_], *, margin: int = 2) -> Box | None:
 
 def regions_from(logits: Volume, labels: Sequence[str]) -> dict[str, Region]:
     """One region for each label that wins a voxel. No two overlap, however they are then interpolated."""
-    assert isinstance(logits.lattice, Grid)
     best = logits.values.amax(0)
-    regions = {}
-    for channel, label in enumerate(labels, start=1):
-        box = bounding_box((logits.values[channel] == best).cpu().numpy())
-        if box is None:
-            continue
+
+    def region_of(channel: int) -> Region | None:
+        assert isinstance(logits.lattice, Grid)
+        if (box := bounding_box((logits.values[channel] == best).cpu().numpy())) is None:
+            return None
         block = logits.values[:, box[0], box[1], box[2]]
-        rival = block[:channel].amax(0)
-        if channel < len(labels):
-            rival = rival.maximum(block[channel + 1 :].amax(0))
-        field = (block[channel] - rival).float().clamp_(-SURE, SURE)
-        region = Region(field.cpu().numpy(), logits.lattice.cropped(box))
-        if region.mask.any():
-            regions[label] = region
-    return regions
+        rival = reduce(torch.maximum, (other for index, other in enumerate(block) if index != channel))
+        region = Region((block[channel] - rival).float().clamp_(-SURE, SURE).cpu().numpy(), logits.lattice.cropped(box))
+        return region if region.mask.any() else None
+
+    regions = side_by_side(region_of, range(1, len(labels) + 1))
+    return {label: region for label, region in zip(labels, regions, strict=True) if region}

@@ -1,6 +1,8 @@
 """The whole pipeline with the bundled weights, on a held-out patient without contrast."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -285,6 +287,9 @@ def test_cuda_gives_the_cpus_contours(scan, masks):
 def test_a_pretend_gpu_in_mixed_precision_gives_the_cpus_contours(scan, masks, monkeypatch):
     monkeypatch.setattr("contournode.pipeline.contouring.choose_device", lambda _: GPU)
     monkeypatch.setattr(torch, "autocast", autocast)
+    threads = partial(ThreadPoolExecutor, initializer=lambda: PretendGpu().__enter__())  # a mode is one thread's
+    for module in ("cores", "pipeline.contouring"):
+        monkeypatch.setattr(f"contournode.{module}.ThreadPoolExecutor", threads)
     with PretendGpu():
         drawing = Pipeline(ContouringConfig()).contour(scan.hu, scan.stack)
         with pytest.raises(RuntimeError, match="mixes tensors"):

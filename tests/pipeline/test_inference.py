@@ -10,7 +10,7 @@ from contournode.geometry.volume import planning_volume
 from contournode.model import folder
 from contournode.model.registry import ModelRegistry
 from contournode.pipeline.findings import Findings
-from contournode.pipeline.inference import infer
+from contournode.pipeline.inference import Inference
 from contournode.pipeline.locate import find_thorax
 from tests.needs import shared_data
 
@@ -28,7 +28,8 @@ def test_a_structure_that_the_narrowed_view_cuts_is_sought_again_in_the_whole_tr
     model = folder.load_model(chest.folder, cpu)
 
     def width_of_ribs_mm():
-        return np.ptp(infer(chest, model, Findings(image, scan.stack), thorax, None)[0].regions["Ribs"].points_mm[:, 0])
+        prediction, _ = Inference(chest, model, Findings(image, scan.stack), thorax).shapes(None)
+        return np.ptp(prediction.regions["Ribs"].points_mm[:, 0])
 
     usual_mm = width_of_ribs_mm()
     monkeypatch.setattr(folder, "box_around", lambda grid, _: np.s_[:, 0 : grid.shape[1], 0 : grid.shape[2] // 2])

@@ -7,6 +7,7 @@ import numpy as np
 
 from contournode.anatomy.catalogue import ShapeKind, entry_for
 from contournode.anatomy.structures import AORTA, CORONARIES, can_fit_coronaries
+from contournode.cores import side_by_side
 from contournode.geometry.volume import Volume
 from contournode.pipeline.checks.impossible import refuse_wrong_way_round
 from contournode.pipeline.region import Region, regions_from
@@ -45,15 +46,17 @@ def shapes_from(logits: Volume, labels: Sequence[str], spine_x_mm: float | None 
 def postprocessed(regions: Mapping[str, Region], spine_x_mm: float | None = None) -> dict[str, Region]:
     """Those of which more than specks is left. No two of them overlap."""
     refuse_wrong_way_round(regions)
-    kept = {name: own for name, each in regions.items() if (own := own_pieces(each, entry_for(name), spine_x_mm))}
-    shaped, tubes = dict(kept), []
-    for name, region in kept.items():
-        entry = entry_for(name)
+    pieces = side_by_side(lambda name: own_pieces(regions[name], entry_for(name), spine_x_mm), regions)
+    kept = {name: own for name, own in zip(regions, pieces, strict=True) if own}
+
+    def in_shape(name: str) -> Region:
+        entry, region = entry_for(name), kept[name]
         if entry.shape is ShapeKind.SOLID:
-            shaped[name] = _filled_where_free(region, [other for other in kept.values() if other is not region])
-        elif entry.shape is ShapeKind.TUBE:
-            shaped[name] = unbroken(region, **entry.parameters).filled()
-            tubes.append(name)
+            return _filled_where_free(region, [other for other in kept.values() if other is not region])
+        return unbroken(region, **entry.parameters).filled() if entry.shape is ShapeKind.TUBE else region
+
+    shaped = dict(zip(kept, side_by_side(in_shape, kept), strict=True))
+    tubes = [name for name in kept if entry_for(name).shape is ShapeKind.TUBE]
     for name in shaped.keys() - tubes:
         for tube in tubes:  # a bridge may run through its neighbours
             region = shaped[name]
