@@ -25,7 +25,6 @@ from contournode.pipeline.calcium import score_calcium
 from contournode.pipeline.checks.impossible import impossible
 from contournode.pipeline.clinic_rois import kept_apart
 from contournode.pipeline.cropping import sees_a_circle
-from contournode.pipeline.findings import Findings
 from contournode.pipeline.flags.scan import flag_scan
 from contournode.pipeline.flags.structure import flag_structures
 from contournode.pipeline.inference import Inference
@@ -34,6 +33,7 @@ from contournode.pipeline.provenance import derived_from, with_every_cause_flagg
 from contournode.pipeline.settling import Settling
 from contournode.pipeline.shapes.body import body_field
 from contournode.pipeline.shapes.coronaries import Tube
+from contournode.pipeline.shapes.findings import Findings
 from contournode.pipeline.templating import apply_template
 from contournode.pipeline.tracing import trace_coarsely
 from contournode.results import DrawnStructure, Note, NoteKind, StructureSet

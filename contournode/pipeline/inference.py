@@ -17,9 +17,9 @@ from contournode.model.folder import Model
 from contournode.model.manifest import Manifest, SearchRegion
 from contournode.model.registry import RegisteredModel
 from contournode.model.tiles import tiles_of
-from contournode.pipeline.findings import Findings, cut_note
 from contournode.pipeline.locate import Thorax
 from contournode.pipeline.region import Region
+from contournode.pipeline.shapes.findings import Findings, cut_note
 from contournode.pipeline.shapes.predicted import Prediction, shapes_from
 from contournode.pipeline.uncertainty import Uncertainty, uncertainties_of
 

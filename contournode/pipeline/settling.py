@@ -6,9 +6,9 @@ from concurrent.futures import Executor, Future
 from contournode.anatomy.catalogue import entry_for
 from contournode.geometry.volume import Volume
 from contournode.model.registry import ModelRegistry
-from contournode.pipeline.findings import Findings
 from contournode.pipeline.shapes.derived import adjust, derive
 from contournode.pipeline.shapes.fields import ShapeError
+from contournode.pipeline.shapes.findings import Findings
 from contournode.results import NoteKind
 
 

@@ -5,8 +5,8 @@ import torch
 
 from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
-from contournode.pipeline.findings import Findings
 from contournode.pipeline.region import SURE, Region, regions_from
+from contournode.pipeline.shapes.findings import Findings
 from tests.ct_files import voxel_centres_mm
 
 GRID = Grid.centred((0, 0, 10), (3, 2, 2), (60, 90, 90))

@@ -9,9 +9,9 @@ from contournode.formats.reading import read_image
 from contournode.geometry.volume import planning_volume
 from contournode.model import folder
 from contournode.model.registry import ModelRegistry
-from contournode.pipeline.findings import Findings
 from contournode.pipeline.inference import Inference
 from contournode.pipeline.locate import find_thorax
+from contournode.pipeline.shapes.findings import Findings
 from tests.needs import shared_data
 
 

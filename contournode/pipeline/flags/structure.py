@@ -6,11 +6,11 @@ from itertools import chain, islice
 import numpy as np
 
 from contournode.anatomy.catalogue import ShapeKind, entry_for
-from contournode.pipeline.findings import Findings
 from contournode.pipeline.flags.wording import flag_slices, slices_between
 from contournode.pipeline.locate import LUNGS
 from contournode.pipeline.region import Anomaly, Region
 from contournode.pipeline.shapes.coronaries import Tube
+from contournode.pipeline.shapes.findings import Findings
 from contournode.results import Flag, FlagKind
 
 _MOST_SHORTFALL_MM = 30

@@ -9,13 +9,13 @@ from scipy import ndimage
 from contournode.anatomy.catalogue import Adjustment, AdjustmentKind, Entry, ShapeKind
 from contournode.anatomy.structures import AORTA, CARDIAC, CHAMBERS
 from contournode.geometry.volume import Volume
-from contournode.pipeline.findings import Findings
 from contournode.pipeline.locate import LUNGS
 from contournode.pipeline.region import SURE, Region
 from contournode.pipeline.shapes import valves
 from contournode.pipeline.shapes.airways import bronchi_with_the_tracheas_end, trachea_to_the_carina
 from contournode.pipeline.shapes.chest_wall import chest_wall
 from contournode.pipeline.shapes.fields import ShapeError
+from contournode.pipeline.shapes.findings import Findings
 from contournode.pipeline.shapes.heart import around_the_chambers, pulmonary_trunk, with_a_flat_top, without
 from contournode.pipeline.shapes.heart_base import heart_base
 from contournode.pipeline.shapes.postprocessing import own_pieces
