@@ -16,6 +16,7 @@ from contournode.formats.dicom.files import optional, printable, refusing_damage
 from contournode.record.headers import drawn_in_frame, drawn_on_series, person_of
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog
+from contournode.storage.received_sets import note_change
 from contournode.storage.states import ReturnState
 from contournode.storage.tables import DoseFile, Job, ReturnedSet
 
@@ -43,9 +44,10 @@ def keep_rt_object(file: Path, header: Dataset, source: str, data: DataFolder, j
 
 def _set_row(session: Session, digest: str, header: Dataset) -> ReturnedSet:
     if known := session.scalar(select(ReturnedSet).filter_by(digest=digest)):
-        known.change_number = 0
-        if known.state in (ReturnState.FAILED, ReturnState.UNMATCHED) and not known.is_clinics_own:
+        if known.state == ReturnState.FAILED or (known.state == ReturnState.UNMATCHED and not known.file_kept):
             known.state, known.starts = ReturnState.WAITING, 0
+        elif known.change_number:
+            note_change(session, known)
         return known
     with refusing_damage("A structure set"):
         return ReturnedSet(
@@ -77,6 +79,7 @@ def delete_expired_returns(
     expired = select(ReturnedSet).where(
         ReturnedSet.file_kept,
         ReturnedSet.change_number > 0,
+        ReturnedSet.state != ReturnState.WAITING,
         ReturnedSet.clinic_digest.is_(None) | ~(has_ct | awaits_ct),
         ReturnedSet.received_at <= clock() - keep_days * 86400,
     )

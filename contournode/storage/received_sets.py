@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from pydantic import TypeAdapter
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from contournode.record.objects import CtHeader, Person, StructureSetHeader
@@ -30,6 +30,11 @@ def header_of(returned: ReturnedSet) -> StructureSetHeader:
         ct_series_uids=(returned.series_uid,) if returned.series_uid else (),
         digest=returned.digest,
     )
+
+
+def note_change(session: Session, returned: ReturnedSet) -> None:
+    """So that the dose tables follow."""
+    returned.change_number = (session.scalar(select(func.max(ReturnedSet.change_number))) or 0) + 1
 
 
 def frame_of(job: Job) -> str:

@@ -204,6 +204,16 @@ def test_the_table_is_on_the_approved_contours_whatever_came_last_or_was_deleted
     assert not delete_expired_doses(node.data, node.job_log, 0)
 
 
+def test_the_only_correction_is_used_again_as_soon_as_its_deleted_file_is_sent_again(node):
+    images = node.contoured(patient())
+    node.send_back(approved := node.correction(images, 4, 1, ApprovalStatus="APPROVED"))
+    node.expire()
+    node.send_dose(images, 30)
+    assert not node.dose(images)["corrected"]
+    node.send_back(approved)
+    assert node.dose(images)["corrected"]
+
+
 def test_contours_that_come_after_the_dose_is_deleted_are_measured_when_it_is_sent_again(node):
     images = node.contoured(patient())
     node.send_dose(images, lambda x, y, z: 30 + x)
@@ -275,8 +285,11 @@ def test_a_real_ct_set_plan_and_dose_give_the_same_result_in_any_order(tmp_path)
                 node.settle()
                 node.finish()
             table, written = node.dose(ct), dcmread(node.job(ct)["rtstruct_file"])
+            compared = [each["comparison"] for each in node.job(ct)["returned"]]
         names = [roi.ROIName for roi in written.StructureSetROISequence]
-        outcomes.append((names, written.get_item("ROIContourSequence").value, table["plan"], table["structures"]))
+        outcomes.append(
+            (names, written.get_item("ROIContourSequence").value, table["plan"], table["structures"], compared)
+        )
     assert outcomes[0] == outcomes[1]
     assert table["plan"] == "plan 1deel1"
     assert 65 < next(row for row in table["structures"] if row["structure"].startswith("GTV"))["Mean[Gy]"] < 75

@@ -21,7 +21,7 @@ from contournode.record.headers import person_of
 from contournode.record.objects import DoseHeader, Person, PlanHeader
 from contournode.record.plan_doses import PlanDose
 from contournode.record.reasons import RecordNote, RecordReason
-from contournode.record.structure_sets import are_tied, not_rejected
+from contournode.record.structure_sets import are_tied, with_targets
 from contournode.service.doses.job_record import DOSE_HEADER, PLAN_HEADER, JobDoses, dose_files_for, job_doses
 from contournode.service.doses.tabling import StoredTable, TableRequest, start
 from contournode.storage.data_folder import DataFolder
@@ -42,6 +42,7 @@ class _Contours:
     correction_id: int | None = None
     notes: tuple[RecordNote, ...] = ()
     clinic_set: Path | None = None
+    clinic_digest: str = ""
 
 
 class Doses:
@@ -159,12 +160,12 @@ class Doses:
 
     def _with_clinic_set(self, contours: _Contours, sets: Sequence[ReturnedSet]) -> _Contours:
         """A protocol needs the physician's targets, and is checked on the clinic's organs where it has drawn them."""
-        standing = not_rejected([header_of(each) for each in sets])
-        first = next((each for each in sets if header_of(each) in standing), None)
-        if first is None or not first.is_clinics_own:
+        drawn = [each for each in sets if each.is_clinics_own or each.is_current]
+        own = with_targets([header_of(each) for each in drawn if each.is_clinics_own])
+        if own is None or not drawn[0].is_clinics_own:
             return contours
-        digest = _digest(contours.digest, _content(first))
-        return replace(contours, digest=digest, clinic_set=self._data.returned / first.file_name)
+        first = next(each for each in drawn if header_of(each) == own)
+        return replace(contours, clinic_set=self._data.returned / first.file_name, clinic_digest=_content(first))
 
     def _rows(
         self, result: JobResult, found: JobDoses, contours: tuple[_Contours, _Contours], before: Sequence[MeasuredDose]
@@ -189,8 +190,13 @@ class Doses:
         facts = dose.description, dose.standing, dose.notes, dose.fractions, dose.prescription_gy
         phases = [(phase.fractions, phase.prescription_gy) for phase in dose.phases]
         wanted = self._config.dose.metrics, self._protocols.get(self._config.protocol_of(result.job.rule) or "")
-        inputs_digest = _digest(_digest_of(dose), contours.digest, facts, phases, wanted)
-        is_on_deleted = kept and contours is not current and kept.correction_id == current.correction_id
+        clinic_set = contours.clinic_set if contours.clinic_set and contours.clinic_set.exists() else None
+        sets = contours.digest, clinic_set and contours.clinic_digest
+        inputs_digest = _digest(_digest_of(dose), sets, facts, phases, wanted)
+        is_on_deleted = kept and (
+            (contours is not current and kept.correction_id == current.correction_id)
+            or (clinic_set != contours.clinic_set and kept.figures.get("has_clinic_set"))
+        )
         if kept and (is_on_deleted or not has_dose):
             row = kept
         elif kept and kept.inputs_digest == inputs_digest:
@@ -199,15 +205,13 @@ class Doses:
             row = _unmeasured(dose.name, str(RecordNote(RecordReason.DELETED)))
         else:
             stack = stack_from_json(result.stack)
-            clinic_set = contours.clinic_set if contours.clinic_set and contours.clinic_set.exists() else None
             table = self._table(TableRequest(contours.path, stack, dose, *wanted, result.roi_names, clinic_set))
             row = MeasuredDose(measured_at=time.time(), correction_id=contours.correction_id, **vars(table))
             row.dose_digest, row.inputs_digest = _digest_of(dose), inputs_digest
-            if (
-                table.problem and contours.correction_id and not contours.path.exists()
-            ):  # retention deleted the contours meanwhile
-                self._due.add(result.job_id)
-        row.name, row.standing = dose.name, str(dose.standing or dose.shortfall or "")
+            if table.problem and contours.correction_id and not contours.path.exists():
+                self._due.add(result.job_id)  # retention deleted the contours meanwhile
+        row.name = dose.name if dose.label or dose.is_sum else f"{dose.name} of up to {dose.peak_gy:.1f} Gy"
+        row.standing = str(dose.standing or dose.shortfall or "")
         return row
 
     def _table(self, request: TableRequest) -> StoredTable:

@@ -25,7 +25,7 @@ from contournode.service.review.reviewed_result import UnmatchedError, is_drawn_
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog, JobLogError
 from contournode.storage.reasons import Cause
-from contournode.storage.received_sets import SET_HEADER, header_of, in_order, jobs_for
+from contournode.storage.received_sets import SET_HEADER, header_of, in_order, jobs_for, note_change
 from contournode.storage.stacks import stack_from_json
 from contournode.storage.states import Change, ReturnState
 from contournode.storage.tables import Edit, JobResult, ReturnedSet
@@ -103,7 +103,7 @@ class Corrections:
         if returned is None:
             self._child.close_if_idle()
             return False
-        found = None  # for one that only came again, or whose header an earlier release did not store
+        found = None  # for one that an earlier release examined, which only lacks its header
         if returned.starts >= MAX_STARTS:
             reason = f"Measuring it began {MAX_STARTS} times and never finished; check the node's memory."
             found = _Examination(ReturnState.FAILED, reason, is_clinics_own=returned.is_clinics_own)
@@ -121,7 +121,7 @@ class Corrections:
         with self._job_log.write() as session:
             header, returned = returned.header, session.get_one(ReturnedSet, returned.id)
             returned.header, returned.starts = header, 0
-            returned.change_number = (session.scalar(select(func.max(ReturnedSet.change_number))) or 0) + 1
+            note_change(session, returned)
             if found:
                 returned.newest_result_id = newest_result_id
                 self._record(session, returned, found)
