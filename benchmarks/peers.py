@@ -1,37 +1,50 @@
-"""What pydensecrf and rt-utils take for their parts of a job, with no network at all."""
+"""What nnU-Net's own predictor takes for a scan. It needs the extra `nnunet`."""
 
-import contextlib
-import io
 import time
 from pathlib import Path
 
-import numpy as np
-from rt_utils import RTStructBuilder
+import torch
+from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
-from benchmarks import crf
-from contournode.crf.reference import pydensecrf_messages
-from contournode.formats.dicom.rtstruct_reader import read_masks
-from contournode.formats.dicom.series import files_in, read_scan
+from contournode.formats.reading import read_image
+
+_PATCH = [64, 192, 192]
+_ORGANS = 5
+# The default 3d_fullres network, with the first level in-plane as for slices three times as thick as the pixels.
+_ARCHITECTURE = {
+    "n_stages": 6,
+    "features_per_stage": [32, 64, 128, 256, 320, 320],
+    "conv_op": "torch.nn.modules.conv.Conv3d",
+    "kernel_sizes": [[1, 3, 3], *[[3, 3, 3]] * 5],
+    "strides": [[1, 1, 1], [1, 2, 2], *[[2, 2, 2]] * 4],
+    "n_conv_per_stage": [2] * 6,
+    "n_conv_per_stage_decoder": [2] * 5,
+    "conv_bias": True,
+    "norm_op": "torch.nn.modules.instancenorm.InstanceNorm3d",
+    "norm_op_kwargs": {"eps": 1e-5, "affine": True},
+    "nonlin": "torch.nn.LeakyReLU",
+    "nonlin_kwargs": {"inplace": True},
+}
 
 
-def pydensecrf_seconds() -> float:
-    """64 x 128 x 128 voxels, 13 labels and 10 steps. Our own work before and after it is not counted."""
-    heart = crf.PHANTOMS["heart"]
-    logits, hu = crf.draw(heart)
-    unary = logits.log_softmax(0).flatten(1)
+def nnunet_seconds(ct: Path) -> float:
+    """One fold for five organs, with random weights and no mirroring. Only its sliding window is timed."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind = "dynamic_network_architectures.architectures.unet.PlainConvUNet"
+    network = get_network_from_plans(
+        kind, _ARCHITECTURE, ["conv_op", "norm_op", "nonlin"], 1, _ORGANS + 1, deep_supervision=False
+    )
+    plans = PlansManager({"configurations": {"3d_fullres": {"patch_size": _PATCH, "architecture": {}}}})
+    labels = {"background": 0} | {f"organ {value}": value for value in range(1, _ORGANS + 1)}
+    predictor = nnUNetPredictor(
+        use_mirroring=False, perform_everything_on_device=device.type == "cuda", device=device, allow_tqdm=False
+    )
+    predictor.manual_initialization(
+        network, plans, plans.get_configuration("3d_fullres"), None, {"labels": labels}, "nnUNetTrainer", None
+    )
+    image = torch.from_numpy(read_image(ct).hu)[None] / 500
     started = time.perf_counter()
-    pydensecrf_messages(unary, hu, heart.spacing_mm, crf.KERNELS["medium"], steps=10)
-    return time.perf_counter() - started
-
-
-def rt_utils_seconds(ct: Path, rtstruct: Path) -> float:
-    """Masks of the same ROIs to a file. Reading the CT is not counted."""
-    masks = read_masks(rtstruct, read_scan(files_in(ct)))
-    slices_last = {name: np.ascontiguousarray(np.moveaxis(mask, 0, -1)) for name, mask in masks.items()}
-    builder = RTStructBuilder.create_new(str(ct))
-    started = time.perf_counter()
-    for name, mask in slices_last.items():
-        builder.add_roi(mask=mask, name=name)
-    with contextlib.redirect_stdout(io.StringIO()):
-        builder.save(str(rtstruct.with_name("peer.dcm")))
+    predictor.predict_sliding_window_return_logits(image).cpu()
     return time.perf_counter() - started

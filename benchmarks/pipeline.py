@@ -1,16 +1,17 @@
-"""Time a job cold and warm, by stage, beside its peers: python -m benchmarks.pipeline CT_FOLDER
+"""Time a job, warm and cold: python -m benchmarks.pipeline CT_FOLDER... [--against CHECKOUT] [--long] [--peer]
 
-The CT is first decompressed, as a scanner would send it. A GPU is used if there is one. Run it on an idle machine.
+Each CT is first decompressed, as a scanner would send it. A GPU is used if there is one. Run it on an idle machine.
 """
 
 import argparse
-import multiprocessing
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
@@ -19,20 +20,12 @@ from pydicom import dcmread
 from pydicom.uid import generate_uid
 from scipy.ndimage import binary_fill_holes
 
-from contournode.api import Contourer
-from contournode.cli.process import tune_libraries
 from contournode.formats.dicom.series import files_in
-from contournode.service.work.tasks import ResultSummary, SeriesTask
-from contournode.service.work.worker import Models, Worker
 
-_MANY_SLICES = 1300
+_HERE = Path(__file__).resolve().parent.parent
 _LONG_SCAN_MM = 1950
-_ROUNDS = 3
-_FIRST_18 = (
-    *("Body", "Lung_L", "Lung_R", "Heart", "Esophagus", "SpinalCord"),
-    *("Ventricle_L", "Ventricle_R", "Atrium_L", "Atrium_R", "V_Venacava_S", "V_Venacava_I"),
-    *("A_Pulmonary", "V_Pulmonary", "A_Aorta_Asc", "A_Coronary_R", "A_Coronary_L", "A_LAD"),
-)
+
+Figures = dict[str, float]
 
 
 def write_uncompressed(files: list[Path], folder: Path) -> None:
@@ -61,83 +54,98 @@ def write_resliced(files: list[Path], folder: Path, slices: int, length_mm: floa
         image.save_as(folder / f"{number}.dcm")
 
 
-def cold_run(ct: Path, output: Path, *options: object) -> tuple[float, float, float]:
-    """The whole command's seconds, its seconds in the kernel, and its peak memory in GB."""
-    program = Path(sys.executable).with_name("contournode")
-    command = [str(part) for part in (program, "contour", ct, "-o", output, *(options or ("--config", os.devnull)))]
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("contournode contour failed")
-    return time.perf_counter() - started, usage.ru_stime, usage.ru_maxrss / 2**20
-
-
-def report_cold(title: str, ct: Path, output: Path) -> None:
-    seconds, kernel_seconds, peak_gb = cold_run(ct, output)
-    structures = len(dcmread(output).StructureSetROISequence)
-    print(f"{title}: {structures} structures in {seconds:.1f} s, kernel {kernel_seconds:.1f} s, peak {peak_gb:.2f} GB")
-
-
 def spread(seconds: list[float]) -> str:
     return f"{median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
-def _kernel_seconds_and_peak_gb(pid: int | None) -> tuple[float, float]:
-    ticks = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[12])
-    peak_kb = int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
-    return ticks / os.sysconf("SC_CLK_TCK"), peak_kb / 2**20
+class Checkout:
+    """One version of the product, with a process that keeps its models warm."""
+
+    def __init__(self, folder: Path, first_ct: Path, *, cores: set[int] | None = None) -> None:
+        self._environment = os.environ | {"PYTHONPATH": str(folder.resolve()), "CONTOURNODE_CONFIG": os.devnull}
+        self._warm = subprocess.Popen(
+            [sys.executable, _HERE / "benchmarks" / "warm_jobs.py"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=self._environment | ({"OMP_NUM_THREADS": str(len(cores))} if cores else {}),
+        )
+        if cores:
+            os.sched_setaffinity(self._warm.pid, cores)
+        self.warm(first_ct)
+
+    def warm(self, ct: Path) -> Figures:
+        assert self._warm.stdin and self._warm.stdout
+        print(ct, file=self._warm.stdin, flush=True)
+        self.device, figures = json.loads(self._warm.stdout.readline())
+        return dict(figures)
+
+    def cold(self, ct: Path) -> Figures:
+        with tempfile.TemporaryDirectory() as folder:
+            command = [str(Path(sys.executable).with_name("contournode")), "contour", str(ct), "-o", f"{folder}/o.dcm"]
+            started = time.perf_counter()
+            with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=self._environment) as process:
+                _, status, usage = os.wait4(process.pid, 0)
+            if status:
+                sys.exit("contournode contour failed")
+            return {"cold command, s": time.perf_counter() - started, "cold peak, GB": usage.ru_maxrss / 2**20}
+
+    def close(self) -> None:
+        self._warm.communicate()
 
 
-def report_in_turns(ct: Path, output: Path) -> None:
-    # Imported late, since a child's peak memory starts from its parent's.
-    from benchmarks.peers import pydensecrf_seconds, rt_utils_seconds
+def in_turns(checkouts: Sequence[Checkout], ct: Path, rounds: int) -> list[Figures]:
+    """The medians for each checkout. They take turns, so that all meet the same machine."""
+    seen: list[dict[str, list[float]]] = [defaultdict(list) for _ in checkouts]
+    for _ in range(rounds):
+        for checkout, own in zip(checkouts, seen, strict=True):
+            for name, value in (checkout.warm(ct) | checkout.cold(ct)).items():
+                own[name].append(value)
+    return [{name: median(values) for name, values in own.items()} for own in seen]
 
-    config, first_output = output.with_name("first.toml"), output.with_name("first.dcm")
-    config.write_text(f"templates.first.structures = {list(_FIRST_18)}")
-    tune_libraries()
-    worker = Worker(Models(Contourer), abandon=lambda: False)
-    (child,) = multiprocessing.active_children()
-    seconds: dict[str, list[float]] = defaultdict(list)
 
-    def note(name: str, taken: float, in_kernel: float, *_: float) -> None:
-        seconds[name].append(taken)
-        seconds[f"  {name}: kernel"].append(in_kernel)
-
-    for _ in range(_ROUNDS):  # in turns, so that all meet the same machine
-        note("all, cold", *cold_run(ct, output))
-        note("first 18, cold", *cold_run(ct, first_output, "--config", config, "--template", "first"))
-        task = SeriesTask(tuple(files_in(ct)), output)
-        started, before = time.perf_counter(), _kernel_seconds_and_peak_gb(child.pid)[0]
-        outcome = worker.ask(task, deadline_seconds=600, abandon=lambda: False)
-        note("all, in the worker", time.perf_counter() - started, _kernel_seconds_and_peak_gb(child.pid)[0] - before)
-        assert isinstance(outcome, ResultSummary)
-        for stage, taken in outcome.stage_seconds.items():
-            seconds[f"  {stage}"].append(taken)
-        seconds["pydensecrf"].append(pydensecrf_seconds())
-        seconds["rt-utils, first 18"].append(rt_utils_seconds(ct, first_output))
-    print(f"On {worker.device_name}; the worker's first job took {seconds['all, in the worker'][0]:.2f} s, ", end="")
-    print(f"and its peak was {_kernel_seconds_and_peak_gb(child.pid)[1]:.2f} GB")
-    worker.kill()
-    yardstick = median(seconds["pydensecrf"]) + median(seconds["rt-utils, first 18"])
-    for name, times in seconds.items():
-        print(f"{name}: {spread(times)}, {median(times) / yardstick:.2f} of the yardstick")
+def report_serial_share(ct: Path, seconds: float) -> None:
+    """By Amdahl's law, from the time on one core and on all."""
+    cores = os.sched_getaffinity(0)
+    alone = Checkout(_HERE, ct, cores={min(cores)})
+    one_core_seconds = alone.warm(ct)["warm job, s"]
+    alone.close()
+    share = (seconds / one_core_seconds - 1 / len(cores)) / (1 - 1 / len(cores))
+    print(f"  On one core {one_core_seconds:.2f} s, so {share:.0%} of the work is serial")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ct", type=Path)
-    parser.add_argument("--long", action="store_true", help=f"also time {_MANY_SLICES} slices")
+    parser.add_argument("ct", type=Path, nargs="+")
+    parser.add_argument("--against", type=Path, help="another checkout, to time side by side")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--as-stored", action="store_true", help="do not decompress the files first")
+    parser.add_argument("--long", action="store_true", help="also time the first scan in ten times the slices")
+    parser.add_argument("--peer", action="store_true", help="also time nnU-Net on the first scan")
     options = parser.parse_args()
-    files = files_in(options.ct)
     with tempfile.TemporaryDirectory() as name:
-        ct, output = Path(name) / "ct", Path(name) / "out.dcm"
-        write_uncompressed(files, ct)
+        scans = options.ct if options.as_stored else [Path(name) / str(n) for n in range(len(options.ct))]
+        for source, ct in () if options.as_stored else zip(options.ct, scans, strict=True):
+            write_uncompressed(files_in(source), ct)
+        checkouts = [Checkout(folder, scans[-1]) for folder in (_HERE, options.against) if folder]
+        for source, ct in zip(options.ct, scans, strict=True):
+            ours, *others = in_turns(checkouts, ct, options.rounds)
+            print(f"{source}: {len(files_in(ct))} slices, on {checkouts[0].device}")
+            for what, value in ours.items():
+                print(f"  {what}: {value:.2f}", *(f"against {o[what]:.2f}, or {value / o[what]:.2f}" for o in others))
+            if ct is scans[0] and len(os.sched_getaffinity(0)) > 1:
+                report_serial_share(ct, ours["warm job, s"])
         for kind, length_mm in (("thin", None), ("long", _LONG_SCAN_MM)) if options.long else ():
-            write_resliced(files_in(ct), Path(name) / kind, _MANY_SLICES, length_mm)
-            report_cold(f"{_MANY_SLICES} slices, {kind}", Path(name) / kind, output)
-        report_cold(f"{len(files)} slices", ct, output)
-        report_in_turns(ct, output)
+            slices = 10 * len(files_in(scans[0]))
+            write_resliced(files_in(scans[0]), Path(name) / kind, slices, length_mm)
+            figures = checkouts[0].cold(Path(name) / kind)
+            print(f"{slices} slices, {kind}:", *(f"{what} {value:.2f};" for what, value in figures.items()))
+        for checkout in checkouts:
+            checkout.close()
+        if options.peer:
+            from benchmarks.peers import nnunet_seconds  # late, since a child's peak memory starts from its parent's
+
+            print(f"nnU-Net on {options.ct[0]}: {nnunet_seconds(scans[0]):.0f} s")
 
 
 if __name__ == "__main__":
