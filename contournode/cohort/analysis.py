@@ -13,6 +13,7 @@ from contournode import durable, own_files
 from contournode.api import Contourer, Result
 from contournode.cohort import flags
 from contournode.cohort.choosing import CourseChoice, UnavailableError, choose
+from contournode.cohort.columns import calcium_cells
 from contournode.cohort.corrected import CorrectedSet, drawn_on
 from contournode.cohort.flags import CohortFlag
 from contournode.cohort.identifiers import Alias, age_years, day_of, remove_identifiers
@@ -169,6 +170,7 @@ class CohortAnalysis:
             ],
             result.roi_names,
             KeptSlices.of(result.stack),
+            calcium_cells(result.calcium) if result.calcium else {},
         )
 
 

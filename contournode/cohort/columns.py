@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from contournode.agatston import CalciumScore
 from contournode.cohort.flags import CohortFlag
 from contournode.cohort.layout import CHECKS, DVH, PATIENTS, PROBLEMS, RESULTS, REVIEW
 from contournode.cohort.patient_list import unique_heading
@@ -39,7 +40,16 @@ _PATIENT = {
     "dose": TableColumn("Whether the figures are physical dose or EQD2, and of which plans."),
     "contours": TableColumn("Whose organs were measured: automatic, or corrected (from the folder corrected)."),
 }
+_ARTERIES = ("A_Coronary_L", "A_LAD", "A_LCX", "A_Coronary_R")
 _LAST = {
+    "agatston": TableColumn("The coronary calcium score, on the automatic contours. Empty if the CT gives none."),
+    **{f"agatston {artery}": TableColumn(f"The part of that score in {artery}.") for artery in _ARTERIES},
+    "agatston_note": TableColumn("Why there is no score, or why it may be too low or too high."),
+    "cut_off": TableColumn(
+        "The structures that the scan shows only in part, with semicolons between. For one that is often cut, such as "
+        "the cord or the liver, the figures are of the part that is drawn. For one that should be whole, such as a "
+        "lung, only those of its hottest part are given."
+    ),
     "flags": TableColumn("Codes with semicolons between, each perhaps with :structure. This file lists the codes."),
     "problem": TableColumn("Why the patient has no result."),
 }
@@ -89,6 +99,11 @@ _OF_CONTOURS = {
     FlagKind.COLLAPSED_LUNG: "A lung may be collapsed.",
     FlagKind.FIELD_OF_VIEW: "The patient reaches past the CT's field of view.",
 }
+
+
+def calcium_cells(score: CalciumScore) -> dict[str, float | str | None]:
+    by_artery = {f"agatston {artery}": own for artery, own in score.by_artery.items()}
+    return {"agatston": score.agatston, **by_artery, "agatston_note": score.message}
 
 
 def _metric_column(metric: Metric, request: DoseRequest, of: str) -> TableColumn:

@@ -64,6 +64,7 @@ class KeptContours:
     flags: list[PatientFlag]
     known_as: dict[str, str] = field(default_factory=dict)
     slices: KeptSlices | None = None
+    calcium: dict[str, float | str | None] = field(default_factory=dict)  # by its columns in patients.csv
 
 
 @dataclass(frozen=True)

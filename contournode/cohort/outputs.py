@@ -147,7 +147,6 @@ class _OutputWriter:
         if doubt := self._outliers.doubt(label, flags, f"{kept.folder}/{PICTURE}"):
             self._doubtful.append(doubt)
         flags += [CohortFlag.OUTLIER.raised()] * (label in self._outliers)
-        self._codes.update(flag.code for flag in flags)
         self._models.add(kept.contours.model_version)
         totals.measured += 1
         totals.with_dose += "dose" in measurement.facts
@@ -155,8 +154,12 @@ class _OutputWriter:
         totals.incomplete += CohortFlag.SOURCE_INCOMPLETE.raised() in flags
         row |= {"age_years": kept.ct.age_years, "sex": kept.ct.sex, "date": self._dates.get(label), **measurement.facts}
         row["status"] = "measured" if "dose" in measurement.facts else "no_dose"
-        row["flags"] = ";".join(dict.fromkeys(flag.full_code for flag in flags))
-        for name, own in self._journal.rows_of_patient(label).items():
+        shown = [flag for flag in flags if flag != CohortFlag.CUT_OFF.raised(flag.structure, is_serious=False)]
+        self._codes.update(flag.code for flag in shown)
+        row |= {"flags": ";".join(dict.fromkeys(flag.full_code for flag in shown)), **kept.contours.calcium}
+        structures = self._journal.rows_of_patient(label)
+        row["cut_off"] = ";".join(name for name, own in structures.items() if own["cut_off"] == "yes")
+        for name, own in structures.items():
             # The mean of part of a lung must not pass for the lung's. A cord or a liver is cut on every scan.
             is_partial = CohortFlag.CUT_OFF.raised(own["structure"]) in flags
             row |= {f"{name} {each}": own.get(each) for each in (self._if_cut_off if is_partial else self._quantities)}

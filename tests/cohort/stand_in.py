@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from pydicom import uid
 
+from contournode.agatston import CalciumScore
 from contournode.anatomy.structures import STRUCTURES
 from contournode.api import Result
 from contournode.cohort.analysis import CohortAnalysis
@@ -49,7 +50,9 @@ class BoxAnalysis(CohortAnalysis):
             for name, own_flags in (("Heart", flags), ("A_LAD", ()))
         ]
         frame = scan.header.FrameOfReferenceUID
-        return Result(scan.stack, drawn, "box-1", frame_of_reference_uid=frame, image=scan), "box-2"
+        return Result(
+            scan.stack, drawn, "box-1", frame_of_reference_uid=frame, calcium=CalciumScore({"A_LAD": 12.5}), image=scan
+        ), "box-2"
 
 
 class InProcess:

@@ -23,7 +23,7 @@ from tests.cohort.stand_in import (
     run,
     table,
 )
-from tests.dose.files import PLAN, item
+from tests.dose.files import PLAN, box, item
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +50,7 @@ def test_each_patient_has_a_row_and_each_column_an_explanation(tmp_path):
     expected = {"arm": "'=A", "list sex": "w", "sex": "F", "age_years": "68", "date": "2019-05-17", "plans": "X 1"}
     expected |= {"prescription_gy": "60.0", "fractions": "30", "Heart Mean[Gy]": "60.0", "Heart volume_ml": "0.6"}
     expected |= {"PTV roi": "PTV X", "PTV volume_ml": "0.216", "PTV V95%[%]": "100.0", "GTV roi": "GTV-1"}
+    expected |= {"agatston": "12.5", "agatston A_LAD": "12.5"}
     assert {name: rows["planned"][name] for name in expected} == expected
     assert [rows["no-plan"][name] for name in ("fractions", "Heart Mean[Gy]", "Heart V95%[%]")] == ["45", "90.0", ""]
     assert (rows["absent"]["arm"], "Cord volume_ml" in rows["absent"]) == ("C", False)
@@ -64,6 +65,16 @@ def test_each_patient_has_a_row_and_each_column_an_explanation(tmp_path):
     ids.fractions["no-fractions"] = 30
     run(None, output, ids, alpha_beta_gy=3)
     assert (means(output)["no-fractions"], len(contoured(output))) == ("108.0", 4)
+
+
+def test_the_mean_of_part_of_an_organ_does_not_pass_for_the_organs(tmp_path):
+    made, output = patient(tmp_path / "export", "a", 10), tmp_path / "out"
+    to_the_edge = box((-2, 2), (-2, 2), (0, 3, 6))
+    made.structures(made.series, {"Lung_L": to_the_edge, "SpinalCord": to_the_edge}, output / "corrected/a.dcm")
+    run(tmp_path / "export", output, metrics=("Mean[Gy]", "Max[Gy]"))
+    row = overview(output)["a"]
+    assert (row["flags"], row["cut_off"]) == ("cut_off:Lung_L", "Lung_L;SpinalCord")
+    assert [row[name] for name in ("Lung_L Mean[Gy]", "Lung_L Max[Gy]", "SpinalCord Mean[Gy]")] == ["", "10.0", "10.0"]
 
 
 def test_a_protocol_gives_each_patient_their_verdicts(tmp_path):
