@@ -97,7 +97,7 @@ class Config(Section):
     @property
     def protocols(self) -> list[str]:
         """Each that `[dose]` or a rule names."""
-        return list(dict.fromkeys(each.protocol for each in (self.dose, *self.rules) if each.protocol))
+        return list(dict.fromkeys(filter(None, (self.dose.protocol, *(rule.protocol for rule in self.rules)))))
 
     def protocol_of(self, rule_name: str | None) -> str | None:
         return next((rule.protocol for rule in self.rules if rule.name == rule_name), None) or self.dose.protocol

@@ -52,7 +52,7 @@ def max_gy_beyond(dose: Dose, target: Outlines, distance_mm: float, body: Outlin
 
     # Each point near the shell is moved onto it, along the line from the nearest point of the target.
     points_mm = _in_box(padded(surface_mm, 1.25 * distance_mm), _SHELL_POINTS)
-    found_mm, nearest = surface.query(points_mm, distance_upper_bound=1.5 * distance_mm)
+    found_mm, nearest = map(np.asarray, surface.query(points_mm, distance_upper_bound=1.5 * distance_mm))
     near = np.isfinite(found_mm) & (found_mm >= distance_mm)
     feet_mm = surface_mm[nearest[near]]
     shell_mm = feet_mm + (points_mm[near] - feet_mm) * (distance_mm / found_mm[near, None])
@@ -61,7 +61,7 @@ def max_gy_beyond(dose: Dose, target: Outlines, distance_mm: float, body: Outlin
         return None
     on_shell_gy = float(np.nanmax(gy))
     hotter_mm = voxels_above(dose, on_shell_gy)
-    hotter_mm = are_beyond(hotter_mm, surface.query(hotter_mm, distance_upper_bound=distance_mm)[0])
+    hotter_mm = are_beyond(hotter_mm, np.asarray(surface.query(hotter_mm, distance_upper_bound=distance_mm)[0]))
     return float(dose.at(hotter_mm).max(initial=on_shell_gy))
 
 

@@ -19,4 +19,4 @@ def typeset(report: dict[str, Any], plot_svg: str) -> bytes:
             Path(folder, f"{font}.ttf").write_bytes(pymupdf_fonts.myfont(font))
         fonts = [folder, str(Path(noto_cjk_sans_jp_regular.__file__).parent)]
         inputs = {"report": json.dumps(report), "plot": plot_svg}
-        return bytes(typst.compile(_TEMPLATE.read_bytes(), root=folder, font_paths=fonts, sys_inputs=inputs))
+        return bytes(typst.compile(str(_TEMPLATE), font_paths=fonts, sys_inputs=inputs))

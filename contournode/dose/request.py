@@ -105,7 +105,7 @@ class DoseRequest:
         alpha_beta_gy = self.alpha_beta_gy if self.alpha_beta_gy is not None else dose.alpha_beta_gy
         dosimeter = Dosimeter(
             replace(dose, eqd2=None, phases=()),
-            self.fractions or (dose.eqd2 and dose.eqd2.fractions),
+            self.fractions or (dose.eqd2.fractions if dose.eqd2 else None),
             self.prescription_gy or dose.prescription_gy,
             next((own for own in rois if own.rings and is_body(own)), None),
             {} if kept is None else kept,

@@ -21,6 +21,8 @@ _DIGITS = 6  # a dose in single precision has no more, so one that equals its li
 
 
 class DoseVerdict(StrEnum):
+    """How a plan stands against one constraint of a protocol."""
+
     MET = auto()
     VARIATION = auto()  # the aim is missed
     FAILED = auto()
