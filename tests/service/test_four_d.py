@@ -236,7 +236,7 @@ def test_a_later_set_with_only_a_couch_never_removes_the_gtv(node, order):
         node.settle()
     node.settle()
     assert names(node.job(images)) == {"GTV", "Heart", "SpinalCord"}
-    assert [each["clinics_own"] for each in node.job(images)["returned"]] == [True, True]
+    assert sorted(each["in_result"] for each in node.job(images)["returned"]) == [False, True]
 
 
 def test_a_late_or_changed_set_gives_a_new_result_but_no_echo_or_review_does(node):
