@@ -131,14 +131,14 @@ def _train(recipe: "Recipe", cases: "list[Case]", output: Path, device: "torch.d
     from rich import progress as bars
 
     from contournode.training import loop
-    from contournode.training.history import Progress
+    from contournode.training.history import TrainingProgress
 
     draw_curves = _curve_drawer(output)
     loss_column = bars.TextColumn("loss {task.fields[loss]:.3f}")
     with bars.Progress(*bars.Progress.get_default_columns(), bars.MofNCompleteColumn(), loss_column) as bar:
         tasks: dict[str, bars.TaskID] = {}
 
-        def show(now: Progress) -> None:
+        def show(now: TrainingProgress) -> None:
             if now.stage not in tasks:
                 tasks[now.stage] = bar.add_task(now.stage, total=now.steps, completed=now.step, loss=now.loss)
             bar.update(tasks[now.stage], completed=now.step, loss=now.loss)

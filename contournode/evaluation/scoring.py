@@ -60,7 +60,7 @@ class Scores:
 
 
 @dataclass(frozen=True, eq=False)
-class _Result:
+class _Contoured:
     contours: dict[str, Sequence[Contour]]  # by meaning
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
     refusal: str = ""
@@ -113,7 +113,7 @@ def score_patients(
 
 
 def _score(
-    model: str, patient: str, name: str, data: PatientData, result: _Result, dose: PatientDose, scoring: Scoring
+    model: str, patient: str, name: str, data: PatientData, result: _Contoured, dose: PatientDose, scoring: Scoring
 ) -> Score | None:
     stack, image, is_open_ended = scoring_stack(data), CtImage(data.hu, data.stack), name in scoring.open_ended
     contours = result.contours.get(meaning(name), ())
@@ -146,7 +146,7 @@ def _read(patient: CohortPatient, candidates: Sequence[Candidate]) -> PatientDat
     return data
 
 
-def _contour(pipeline: Pipeline, data: PatientData, names: set[str], holes: Holes) -> _Result:
+def _contour(pipeline: Pipeline, data: PatientData, names: set[str], holes: Holes) -> _Contoured:
     started = time.perf_counter()
     try:
         drawn = pipeline.contour(data.hu, data.stack, only=names)
@@ -157,10 +157,10 @@ def _contour(pipeline: Pipeline, data: PatientData, names: set[str], holes: Hole
                 write_result(Format.RTSTRUCT, path, data.scan, drawn, WriteOptions(holes=holes))
                 rois = read_rois(path, data.scan)
     except ContournodeError as error:
-        return _Result({}, refusal=f"The scan was refused. {error}")
+        return _Contoured({}, refusal=f"The scan was refused. {error}")
     contours = {meaning(roi.structure.name): roi.contours for roi in rois}
     left_out = {meaning(name): reason for name, reason in drawn.left_out.items()}
-    return _Result(contours, left_out, seconds=time.perf_counter() - started)
+    return _Contoured(contours, left_out, seconds=time.perf_counter() - started)
 
 
 def scoring_stack(data: PatientData) -> SliceStack:

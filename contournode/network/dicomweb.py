@@ -60,7 +60,8 @@ def connect(settings: DicomWebKeys, timeout_seconds: float) -> Iterator[DICOMweb
 
 class _TlsAdapter(HTTPAdapter):
     def __init__(self, settings: DestinationTls) -> None:
-        self._options = {"ssl_context": tls.client_context(settings), "server_hostname": settings.server_name}
+        context = tls.client_context(settings)
+        self._options: dict[str, Any] = {"ssl_context": context, "server_hostname": settings.server_name}
         super().__init__()
 
     def init_poolmanager(self, *arguments: Any, **options: Any) -> None:

@@ -106,7 +106,7 @@ def record_baseline(
 
 def scan_digest(scan: Scan) -> str:
     """Of what was read, so that another export of the same images is still the same scan."""
-    digest = hashlib.sha256(np.ascontiguousarray(scan.hu, np.int16))
+    digest = hashlib.sha256(np.ascontiguousarray(scan.hu, np.int16).data)
     digest.update((scan.stack.corners_mm() * 100).round().astype(np.int64).tobytes())
     return digest.hexdigest()
 

@@ -24,8 +24,9 @@ from contournode.service.deliver.destinations import DeliveryError, DicomDestina
 from contournode.service.logs import log_to_stderr
 from contournode.service.node import Node
 from contournode.service.work.worker import ContourerFactory
+from contournode.storage import reports
 from contournode.storage.states import JobState
-from contournode.storage.tables import Job, JobResult
+from contournode.storage.tables import Job
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def run_demo(
             say(f"The planning system on port {port} has the structure set")
     with own_files.replacing(picture) as draft:
         save_preview(draft, scan, read_rois(rtstruct, scan))
-    return Demonstration(rtstruct, picture, result.volumes_ml, result.notes)
+    return Demonstration(rtstruct, picture, result["volumes_ml"], result["notes"])
 
 
 @contextmanager
@@ -92,13 +93,13 @@ def _planning_system(rtstruct: Path) -> Iterator[int]:
         ae.shutdown()
 
 
-def _wait_for_result(node: Node) -> JobResult:
+def _wait_for_result(node: Node) -> reports.Report:
     while True:  # the node's own deadlines end every job
         node.raise_startup_error()
         with node.job_log.read() as session:
             job = session.get_one(Job, 1)
             if job.state == JobState.DONE and job.result:
-                return job.result
+                return reports.describe(session, job, node.data)
             if job.state in (JobState.FAILED, JobState.SKIPPED):
                 raise ContournodeError(job.reason_in_words())
         time.sleep(0.1)

@@ -20,7 +20,7 @@ RECENT_CASES, LEAST_CASES = 10, 5  # for the action level
 
 
 @dataclass
-class _Group:
+class _Cases:
     edits: list[Edit] = field(default_factory=list)
     scores: list[int] = field(default_factory=list)
 
@@ -30,9 +30,9 @@ def trend(session: Session, levels: CorrectionsConfig | None = None, *, monthly:
 
     A result counts once, by its current correction. The figures are medians, but for the mean score.
     """
-    groups: dict[tuple[str, str, str | None], _Group] = defaultdict(_Group)
+    groups: dict[tuple[str, str, str | None], _Cases] = defaultdict(_Cases)
 
-    def group(structure: str, version: str, at: float) -> _Group:
+    def group(structure: str, version: str, at: float) -> _Cases:
         return groups[structure, version, f"{datetime.fromtimestamp(at):%Y-%m}" if monthly else None]
 
     edits = (
@@ -55,7 +55,7 @@ def trend(session: Session, levels: CorrectionsConfig | None = None, *, monthly:
     ]
 
 
-def _recent_editing(group: _Group, level_percent: float) -> dict[str, Any]:
+def _recent_editing(group: _Cases, level_percent: float) -> dict[str, Any]:
     """A removed structure does not count: planners delete those that a plan has no use for."""
     recent = [edit.surface_dice for edit in group.edits if edit.surface_dice is not None][-RECENT_CASES:]
     percent = round(100 * (1 - median(recent)), 1) if len(recent) >= LEAST_CASES else None
@@ -66,7 +66,7 @@ def _recent_editing(group: _Group, level_percent: float) -> dict[str, Any]:
     }
 
 
-def _figures(group: _Group) -> dict[str, Any]:
+def _figures(group: _Cases) -> dict[str, Any]:
     return {
         "cases": len(group.edits),
         **{str(change): sum(edit.change == change for edit in group.edits) for change in Change},

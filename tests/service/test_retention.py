@@ -67,7 +67,7 @@ def test_part_of_a_series_after_retention_is_not_taken_for_the_whole(bench, expi
     bench.send(expired[:6])
     bench.finish(LONG)
     assert bench.state(expired) == "failed"
-    assert "only 6 have come" in bench.job(expired)["reason"]
+    assert bench.why(expired, "held") == ("failed", "lacks_expired", 6)
     bench.send(expired)
     bench.finish()
     assert bench.state(expired) == "done"

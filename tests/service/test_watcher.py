@@ -8,7 +8,7 @@ from pydicom.fileset import FileSet
 from sqlalchemy import func, select
 
 from contournode.service.node import Node
-from contournode.service.receive.watcher import Watcher
+from contournode.service.receive.watcher import INCOMPLETE_FILE, Watcher
 from contournode.storage.tables import Job, TakenFile
 from tests.ct_files import as_enhanced, make_images, make_stack, noise_hu, save_images, voxel_centres_mm
 from tests.service import peers
@@ -98,7 +98,7 @@ def test_a_file_that_stalls_within_the_quiet_time_fails_its_job_in_the_end_and_m
     with caplog.at_level(logging.INFO):
         node.watch(IDLE)
     assert (node.state(images), node.state(other)) == ("failed", "queued")
-    assert "never copied in full" in node.job(images)["reason"]
+    assert INCOMPLETE_FILE in node.job(images)["reason"]
     assert "watched folder inbox is incomplete" in caplog.text and "Doe" not in caplog.text
     last.write_bytes(whole)
     node.watch()
@@ -141,7 +141,7 @@ def test_changed_files_over_some_of_the_old_ones_are_never_contoured_with_the_re
     changed = list(map(peers.with_other_pixels, images))
     save_images(node.inbox, changed[:5])
     node.watch(LONG)
-    assert node.state(images) == "failed" and "3 images did not come again" in node.job(images)["reason"]
+    assert node.why(images, "count") == ("failed", "lacks_changed", 3)
     save_images(node.inbox, changed[5:])
     node.watch()
     node.finish(0)
@@ -155,7 +155,7 @@ def test_a_scan_whose_only_file_never_comes_whole_is_a_failed_job(node):
     file.write_bytes(whole[:-100])
     node.watch(IDLE)
     node.watch(LONG)
-    assert node.state(images) == "failed" and "never copied in full" in node.job(images)["reason"]
+    assert node.state(images) == "failed" and INCOMPLETE_FILE in node.job(images)["reason"]
     file.write_bytes(whole)
     node.watch()
     assert node.state(images) == "queued"
@@ -229,7 +229,7 @@ def test_a_share_that_leaves_its_bare_mount_point_in_mid_copy_holds_the_series(n
         assert (node.state(images), len(node.spooled(images))) == ("queued", 8)
     else:
         node.watch(IDLE)
-        assert node.state(images) == "failed" and "never copied in full" in node.job(images)["reason"]
+        assert node.state(images) == "failed" and INCOMPLETE_FILE in node.job(images)["reason"]
 
 
 def test_what_follows_the_pixels_is_never_parsed(node):

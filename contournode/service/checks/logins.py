@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from typing import Literal
 
 from contournode.config import Config, LdapConfig
 from contournode.errors import ContournodeError
@@ -30,7 +31,7 @@ def _check_accounts(config: Config) -> Check:
         if config.web.password_file or os.path.lexists(file):
             read_password(file)
             where = f"The shared password is in {file}"
-        verdict = "ok" if config.web.is_loopback else "warning"
+        verdict: Literal["ok", "warning"] = "ok" if config.web.is_loopback else "warning"
         return Check(verdict, "accounts", f"{where}; `contournode accounts add` replaces it with named accounts.")
     if roles := Counter(account.role for account in accounts.all()):
         return Check("ok", "accounts", f"Local accounts: {', '.join(f'{n} to {role}' for role, n in roles.items())}.")
