@@ -4,7 +4,9 @@ An action runs inside one write transaction, so it is safe beside a running node
 """
 
 import hashlib
+import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, object_session
@@ -47,7 +49,13 @@ def ids_in(session: Session, state: JobState | None) -> Sequence[int]:
 
 def settings_digest(config: Config) -> str:
     """Stands for all that decides whether a scan is contoured, beside its images."""
-    settings = config.model_dump_json(include={"rules", "contouring", "templates"})
+
+    def as_json(value: object) -> object:
+        if isinstance(value, Path):  # a model folder, which may have been mended where it lies
+            return [str(value.resolve()), sorted(file.lstat().st_mtime for file in value.glob("*"))]
+        return str(value)
+
+    settings = json.dumps(config.model_dump(include={"rules", "contouring", "templates"}), default=as_json)
     return hashlib.sha256(f"{__version__} {settings}".encode()).hexdigest()[:16]
 
 

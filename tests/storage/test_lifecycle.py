@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 import contournode
+from contournode.config import Config
 from contournode.storage import lifecycle
+from contournode.storage.actions import settings_digest
 from contournode.storage.lifecycle import TRANSITIONS, Event, IllegalTransitionError
 from contournode.storage.reasons import BUTTONS, COMMANDS, Cause, Reason
 from contournode.storage.states import JobState
@@ -56,3 +58,14 @@ def test_every_cause_has_words_in_which_a_fact_stays_text_and_the_page_names_no_
     assert for_terminal and "`" not in for_page
     assert for_terminal.count(" 7") == for_page.count("press")
     assert ("{retry}" in for_page) == ("{" in for_page)
+
+
+def test_the_settings_change_with_a_models_files_and_not_with_how_its_path_is_spelled(tmp_path):
+    def digest(folder):
+        return settings_digest(Config(contouring={"thoracic_model": folder}))
+
+    (model := tmp_path / "model").mkdir()
+    before = digest(model)
+    assert digest(model / ".." / "model") == before
+    (model / "refine.safetensors").touch()
+    assert digest(model) != before
