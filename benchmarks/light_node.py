@@ -32,13 +32,13 @@ class LightContourer(Contourer):
     def __init__(self) -> None:
         self._config = Config()
 
-    def _draw(self, scan: CtImage, template: Template | None, **_: object) -> StructureSet:
+    def _draw(self, image: CtImage, template: Template | None, **_: object) -> StructureSet:
         time.sleep(0.1)  # in place of the networks, so that a kill can land here too
         square = np.array([(2, 2), (2, 9), (9, 9), (9, 2)], dtype=float)
-        contours = [Contour(index, square) for index in range(len(scan.hu))]
-        body = DrawnStructure(BODY, contours, scan.stack, provenance=checksum(scan.hu), drawn_as=BODY.name)
-        notes = tuple(Note(None, NoteKind.SCAN, text) for text in scan.notes)
-        return StructureSet(scan.stack, [body], self.model_version, notes)
+        contours = [Contour(index, square) for index in range(len(image.hu))]
+        body = DrawnStructure(BODY, contours, image.stack, provenance=checksum(image.hu), drawn_as=BODY.name)
+        notes = tuple(Note(None, NoteKind.SCAN, text) for text in image.notes)
+        return StructureSet(image.stack, [body], self.model_version, notes)
 
 
 if __name__ == "__main__":

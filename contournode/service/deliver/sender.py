@@ -57,7 +57,7 @@ class Sender:
                     return True
             self._destination.send(files)
         except Exception as error:
-            problem = str(error) if isinstance(error, DeliveryError) else explain(error)
+            problem: str | None = str(error) if isinstance(error, DeliveryError) else explain(error)
         else:
             problem = None
         with self._job_log.write() as session:
