@@ -66,7 +66,7 @@ def visiting(browser, url, password=None, name="anyone", width=1280, **options):
             sign_in(page, name, password)
             page.locator("#jobs").wait_for()
         yield page
-    assert faults == []
+    assert not faults, faults
 
 
 def sign_in(page, name, password):
@@ -94,7 +94,7 @@ def places_of(page, plane, color):
 
 
 def choose(page, structure, score):
-    page.get_by_role("group", name=f"Score of {structure}").get_by_label(score).check()
+    page.get_by_role("group", name=f"Score of {structure}", exact=True).get_by_label(score).check()
 
 
 def save(page, words="Saved."):

@@ -94,7 +94,7 @@ def test_a_physician_finds_compares_scores_and_downloads(browser, node, job, wid
         assert 0.5 < dice < 0.9 and f"{dice:.3f}" in page.locator(".received tr", has_text="Heart").inner_text()
         assert_fits(page, ".received td:last-child", "#set-choice")
         page.get_by_role("button", name="Overlay").click()
-        page.locator("#drawn", has_text="Dashed: the clinic's own set Dr Ann").wait_for()
+        page.locator("#drawn", has_text="Dashed: the clinic's own set “Dr Ann”").wait_for()
         assert len(places_of(page, "axial", THEIR_COLOR)) and len(places_of(page, "axial", HEART.color))
         page.get_by_label("Which contours").select_option(index=1)
         page.locator("#drawn", has_text="Drawn: the clinic's own set").wait_for()
@@ -187,5 +187,5 @@ def test_an_idle_page_warns_and_then_clears_although_it_polls(browser, node, job
         page.get_by_text("time ran out").wait_for()
         assert_at_the_sign_in_page(page)
         sign_in(page, "Dr Ann", PASSWORD)
-        page.wait_for_url(f"**/jobs/{job['id']}")
+        wait_for_slice(page, "axial", "z = 15.0")
         assert page.questions == []

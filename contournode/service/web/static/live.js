@@ -5,6 +5,7 @@ import { askNode } from "./session.js";
 const INTERVAL_MS = 3000;
 const TIMEOUT_MS = 10000;
 
+const warning = document.getElementById("stale");
 const editionOf = (page) => page.querySelector("main").dataset.edition;
 
 // Changes only what differs, so that the focus, a selection and scroll positions stay. An id follows a row that moves.
@@ -38,7 +39,7 @@ async function keepFresh() {
     const asking = askNode(location.pathname + location.search, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     const error = await asking.then(show).catch((error) => error);
     const textContent = error ? `${error.message} What is shown may be out of date.` : "";
-    Object.assign(document.getElementById("stale"), { textContent, hidden: !error });
+    Object.assign(warning, { textContent, hidden: !error });
   }
   setTimeout(keepFresh, INTERVAL_MS);
 }

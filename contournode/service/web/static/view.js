@@ -110,8 +110,8 @@ export class View {
     stroke(new Path2D(ticks), "#fffc", 1);
     for (const [each, path] of this.#outlines) {
       const isDashed = each.side === 1 && this.#viewer.isOverlay;
-      pen.setLineDash(isDashed ? [4 / scale, 6 / scale] : []);
-      stroke(path, `rgb(${each.color})`, (each === this.#viewer.chosen ? 3 : 1.6) + (isDashed ? 0.8 : 0));
+      pen.setLineDash(isDashed ? [4 / scale, 4 / scale] : []);
+      stroke(path, `rgb(${each.color})`, each === this.#viewer.chosen ? 3 : 1.6);
     }
     pen.setLineDash([]);
     this.#names.textContent = "";

@@ -91,8 +91,9 @@ class Viewer {
   }
 
   // From the bottom up. What is derived comes later in a set, and must not hide its source, as Lungs-GTV would the GTV.
+  // A received set lies lowest, so that its dashes show only where it differs.
   get drawn() {
-    const sets = [...this.received.structures, ...(this.received.id && !this.isOverlay ? [] : this.#automatic)];
+    const sets = [...(this.received.id && !this.isOverlay ? [] : this.#automatic), ...this.received.structures];
     const shown = control("contours") ? sets.filter((each) => each.box.checked) : [];
     return shown.reverse().sort((one, other) => (one === this.chosen) - (other === this.chosen));
   }
