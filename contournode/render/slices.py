@@ -150,11 +150,14 @@ class Slices:
     def _edges_of(self, roi: Roi) -> _Edges:
         if not roi.contours:
             return _Edges(np.empty(0, dtype=int), np.empty((0, 3)), np.empty((0, 3)))
-        indices = np.concatenate([contour.indices for contour in roi.contours])
-        starts_mm = self._stack.to_patient(indices)
-        rings_mm = np.split(starts_mm, np.cumsum([len(contour.points) for contour in roi.contours])[:-1])
-        ends_mm = np.concatenate([np.roll(ring, -1, axis=0) for ring in rings_mm])
-        return _Edges(indices[:, 0].astype(int), starts_mm, ends_mm)
+        sizes = [len(contour.points) for contour in roi.contours]
+        slices = np.repeat([contour.slice_index for contour in roi.contours], sizes)
+        points = np.concatenate([contour.points for contour in roi.contours])
+        starts_mm = self._stack.to_patient(np.column_stack([slices, points]))
+        following = np.arange(len(slices)) + 1
+        following[np.cumsum(sizes) - 1] -= sizes  # each ring's last point leads to its first
+        # A cut reads one coordinate of every edge.
+        return _Edges(slices, np.asfortranarray(starts_mm), np.asfortranarray(starts_mm[following]))
 
     def _z_on(self, slice_index: ArrayLike, points_mm: Floats) -> Floats:
         """The height of a slice, or of a fraction of the way to the next, at each point's x and y."""
@@ -210,19 +213,19 @@ class Slices:
 
 def _crossings(edges: _Edges, plane: Plane, at_mm: float) -> tuple[Floats, Floats]:
     """The slice and the place of each crossing, in order. Those that coincide cancel, as at a keyhole's channel."""
-    is_crossing = (edges.starts_mm[:, plane.through] > at_mm) != (edges.ends_mm[:, plane.through] > at_mm)
-    starts_mm = edges.starts_mm[is_crossing]
-    runs_mm = edges.ends_mm[is_crossing] - starts_mm
+    crossing = np.flatnonzero((edges.starts_mm[:, plane.through] > at_mm) != (edges.ends_mm[:, plane.through] > at_mm))
+    starts_mm = edges.starts_mm[crossing]
+    runs_mm = edges.ends_mm[crossing] - starts_mm
     fractions = (at_mm - starts_mm[:, plane.through]) / runs_mm[:, plane.through]
     across_mm = starts_mm[:, plane.across] + fractions * runs_mm[:, plane.across]
-    places = np.column_stack([edges.slices[is_crossing], across_mm.round(3)])
+    places = np.column_stack([edges.slices[crossing], across_mm.round(3)])
     places, counts = np.unique(places, axis=0, return_counts=True)
     return places[counts % 2 == 1, 0], places[counts % 2 == 1, 1]
 
 
 def _polygons(edges: _Edges, slice_index: int) -> list[Floats]:
     """A slice's polygons as lines, less the channels that lead to keyholes, which run there and back."""
-    on_slice = edges.slices == slice_index
+    on_slice = np.flatnonzero(edges.slices == slice_index)
     pairs = np.hstack([edges.starts_mm[on_slice, :2], edges.ends_mm[on_slice, :2]]).round(3)
     known = set(map(tuple, pairs.tolist()))
     pairs = pairs[[(*pair[2:], *pair[:2]) not in known for pair in pairs.tolist()]]
@@ -233,7 +236,7 @@ def _polygons(edges: _Edges, slice_index: int) -> list[Floats]:
 
 
 def _path(lines: Iterable[Floats]) -> str:
-    return "".join("M" + " ".join(f"{value:.2f}" for value in line.ravel().tolist()) for line in lines)
+    return "".join(("M" + "%.2f " * line.size) % tuple(line.ravel().tolist()) for line in lines)
 
 
 def _png(hu: NDArray[np.float32], window: Window) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.dataelem import RawDataElement
+from pydicom.tag import BaseTag, Tag
 from pydicom.uid import RTStructureSetStorage
 
 from contournode.anatomy.structures import Structure
@@ -31,6 +32,7 @@ from contournode.geometry.contours import Contour, Roi, rasterise, rings_by_slic
 from contournode.geometry.grids import Floats, SliceStack
 from contournode.geometry.polygons import untangled
 
+_GEOMETRIC_TYPE, _CONTOUR_DATA = Tag("ContourGeometricType"), Tag("ContourData")
 _OFF_PLANE_SLICES = 0.25  # exports round their coordinates; further off than this, they were drawn on other slices
 
 
@@ -159,10 +161,9 @@ def _color(drawings: Sequence[Dataset]) -> tuple[int, int, int]:
 def _outlines(drawings: Sequence[Dataset], name: str) -> tuple[list[Floats], bool, list[str]]:
     polygons_mm, is_xor, lines = [], False, 0
     for item in (item for drawing in drawings for item in attribute(drawing, "ContourSequence") or ()):
-        kind = re.sub("[^A-Z]", "", str(optional(item, "ContourGeometricType") or "").upper())
         with reading_attribute("ContourData"):
-            # The raw bytes: pydicom would make an object of each number.
-            text = (item.get_item("ContourData").value or b"").strip(b"\0 \\") if "ContourData" in item else b""
+            kind = re.sub(b"[^A-Z]", b"", _raw(item, _GEOMETRIC_TYPE).upper()).decode()
+            text = _raw(item, _CONTOUR_DATA).strip(b"\0 \\")
             points_mm = np.array(text.split(b"\\") if text else [], dtype=float).reshape(-1, 3)
         if not np.all(np.abs(points_mm) < 1e5):
             raise unusable("ContourData")
@@ -177,6 +178,12 @@ def _outlines(drawings: Sequence[Dataset], name: str) -> tuple[list[Floats], boo
             lines += 1
     remarks = [f"{printable(name)} has outlines that are not marked as closed ({lines}), which are left out."]
     return polygons_mm, is_xor, remarks if lines else []
+
+
+def _raw(item: Dataset, tag: BaseTag) -> bytes:
+    """Unparsed: a set has thousands of contours, and pydicom would make an object of each number."""
+    element = item.get_item(tag)
+    return b"" if element is None else element.value or b""
 
 
 def _on_slices(roi: StoredRoi, stack: SliceStack, path: Path) -> Roi:
