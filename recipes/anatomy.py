@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from recipes.labelling import regional
 from recipes.labelling.organs import AIRWAY_WALL_MM, COLOURS
 from recipes.painting import VOXEL_MM, Painter
 
@@ -32,6 +33,11 @@ NAMED = {
     "Glnd_Thyroid": "thyroid",
     "A_Aorta": "aorta",
     "Trachea": "trachea",
+    "Kidney_L": "kidney_left",
+    "Kidney_R": "kidney_right",
+    "Clavicle_L": "clavicula_left",
+    "Clavicle_R": "clavicula_right",
+    "Sternum": "sternum",
 }
 
 
@@ -49,7 +55,7 @@ def _write(values: NDArray[np.generic], like: SimpleITK.Image, path: Path) -> No
 
 def _write_maps(image: SimpleITK.Image, names: Mapping[int, str], folder: Path) -> None:
     theirs = SimpleITK.GetArrayFromImage(image)
-    for model, structures in COLOURS.items():
+    for model, structures in (COLOURS | {"renal": regional.COLOURS["renal"]}).items():
         ours = np.zeros(theirs.shape, np.uint8)
         for number, structure in enumerate(structures, start=1):
             mask = np.isin(theirs, [value for value, name in names.items() if NAMED.get(structure, "?") in name])

@@ -22,7 +22,7 @@ def main(folder: Path) -> None:
     with (folder / "model-labels.csv").open(newline="") as file:
         numbers = {row["structure"]: int(row["id"]) for row in csv.DictReader(file)}
     values, stack = read_nifti(folder / "model-labels.nii.gz")
-    result = contournode.contour(folder / "ct")
+    result = contournode.contour(folder / "ct", structures=list(NAMED | _VEINS))
     print("| Structure | Dice | On shared slices |\n|---|---|---|")
     for name, part in (NAMED | _VEINS).items():
         theirs = mask_on(result.stack, np.isin(values, [n for label, n in numbers.items() if part in label]), stack)

@@ -9,7 +9,7 @@ scan's scores are kept in runs/measured, so a stopped run goes on, and `recipes.
 import argparse
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -142,11 +142,11 @@ def _median(values: list[float]) -> float | None:
     return round(middle, 3) if np.isfinite(middle := float(np.median(values))) else None
 
 
-def report(scores: list[Score], split: str) -> None:
+def report(scores: list[Score], split: str, cohorts: Mapping[str, str] = COHORTS) -> None:
     print("| Structure | Patients | Median Dice | Mean | Lowest | On shared slices | Median distance (mm) | Largest |")
-    for model, cohort in COHORTS.items():
+    for model, cohort in cohorts.items():
         rows = []
-        for name in LABELS[model]:
+        for name in read_manifest(BUNDLED / model).labels:
             own = [each for each in scores if each.structure == name]
             if model == "thoracic" and split == "test":
                 own = [each for each in own if each.patient.startswith("LUNG1")]  # the others' are model-labelled

@@ -23,7 +23,7 @@ PATIENTS = {
 }
 LABELS = {model: read_manifest(BUNDLED / model).labels for model in ("thoracic", "cardiac", "chest")}
 _BUILT, _DRAWINGS = Path("runs/labels"), Path(__file__).parent / "labels"
-_DRAWN_IN = {"thoracic": "organs", "cardiac": "heart", "chest": "organs"}
+_DRAWN_IN = {"thoracic": "organs", "cardiac": "heart", "chest": "organs", "regional": "regional", "renal": "regional"}
 
 
 def patient_folders(data: Path, split: str) -> list[Path]:
@@ -37,12 +37,12 @@ def references(folder: Path, scan: Scan) -> dict[str, Mask]:
         drawn = {standard_name(name): mask for name, mask in read_masks(path, scan).items()}
         masks = {name: drawn[name] for name in LABELS["thoracic"] if name in drawn}
     for model in [model for model in LABELS if model != "thoracic" or not masks]:
-        masks |= dict(_model_labelled(folder, model, scan))
+        masks |= dict(model_labelled(folder, model, scan))
     sex = scan.header.get("PatientSex", "")
     return {name: mask for name, mask in masks.items() if entry_for(name).not_for_sex != sex}
 
 
-def _model_labelled(folder: Path, model: str, scan: Scan) -> Iterator[tuple[str, Mask]]:
+def model_labelled(folder: Path, model: str, scan: Scan) -> Iterator[tuple[str, Mask]]:
     path, kind = _BUILT / model / f"{folder.name}.nii.gz", _DRAWN_IN[model]
     if not path.exists() and (_DRAWINGS / kind / f"{folder.name}.toml").exists():
         command = [sys.executable, "-m", "recipes.labelling", str(folder.parents[1]), kind, "build", folder.name]
@@ -51,7 +51,7 @@ def _model_labelled(folder: Path, model: str, scan: Scan) -> Iterator[tuple[str,
         return
     values, stack = read_nifti(path)
     values = np.ascontiguousarray(values)
-    masks = {name: values == number for number, name in enumerate(LABELS[model], start=1)}
+    masks = {name: values == number for number, name in enumerate(read_manifest(BUNDLED / model).labels, start=1)}
     if "Trachea" in masks and len(slices := np.flatnonzero(masks["Trachea"].any(axis=(1, 2)))):
         end = slice(slices[0] - round(LAST_OF_TRACHEA_MM / stack.thicknesses_mm[0]), slices[0])
         masks["Trachea"][end] = masks["Bronchus_Prox"][end]

@@ -8,21 +8,22 @@ from pathlib import Path
 import numpy as np
 
 from contournode.errors import ConfigError, ContournodeError
-from recipes.labelling import heart, heart_checks, organs
+from recipes.labelling import heart, heart_checks, organs, regional
 from recipes.labelling.case import Case, Labels, load_case, write_labels
 from recipes.labelling.drawing import Drawing, parse_centre, read_drawing
 from recipes.labelling.montage import PLANES, Framing, render_sheet
 from recipes.labelling.relief import render_relief
 
 DRAWINGS = Path(__file__).parent.parent / "labels"
-COLOURS = {"cardiac": heart.COLOURS, **organs.COLOURS}
+COLOURS = {"cardiac": heart.COLOURS, **organs.COLOURS, **regional.COLOURS}
+NAMES = {"heart": list(heart.COLOURS), "organs": organs.NAMES, "regional": regional.NAMES}
 ROWS_PER_SHEET = {1: 1, 2: 2, 3: 2}
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m recipes.labelling", description=__doc__)
     parser.add_argument("data", type=Path, help="the data folder")
-    parser.add_argument("kind", choices=("heart", "organs"))
+    parser.add_argument("kind", choices=NAMES)
     parser.add_argument("command", choices=("view", "build"))
     parser.add_argument("patient", help="the name of a file in recipes/labels/KIND, without .toml")
     parser.add_argument("cuts", nargs="*", help="what to view: 40, 30:60:3 (both ends included), y260, x240:300:20")
@@ -55,6 +56,9 @@ def _build(options: argparse.Namespace, drawing: Drawing, case: Case, views: Pat
     if options.kind == "heart":
         maps = {"cardiac": heart.build_labels(drawing, case)}
         print(*heart_checks.describe(maps["cardiac"], case), sep="\n")
+    elif options.kind == "regional":
+        maps = {model: labels for model, labels in regional.build_maps(drawing, case).items() if labels.any()}
+        print(*organs.describe(maps, case, regional.COLOURS), sep="\n")
     else:
         maps = organs.build_maps(drawing, case, DRAWINGS / "proposals" / f"{options.patient}.npz")
         print(*organs.describe(maps, case), sep="\n")
@@ -66,8 +70,7 @@ def _build(options: argparse.Namespace, drawing: Drawing, case: Case, views: Pat
 
 
 def _run(options: argparse.Namespace) -> None:
-    names = heart.COLOURS if options.kind == "heart" else organs.NAMES
-    drawing = read_drawing(DRAWINGS / options.kind / f"{options.patient}.toml", names)
+    drawing = read_drawing(DRAWINGS / options.kind / f"{options.patient}.toml", NAMES[options.kind])
     case = load_case(options.data / drawing.scan, options.work / "cache" / f"{options.patient}.npz")
     print(f"{case.hu.shape} slices, rows and columns, of {case.spacing_mm.round(2)} mm")
     views = (options.work / "views" / options.kind / options.patient).resolve()

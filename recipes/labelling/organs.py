@@ -1,6 +1,6 @@
 """From a drawing of the organs, which may correct a network's proposal, to the thoracic and chest label maps."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -66,10 +66,10 @@ def build_maps(drawing: Drawing, case: Case, proposal: Path) -> dict[str, Labels
     return maps
 
 
-def describe(maps: dict[str, Labels], case: Case) -> Iterator[str]:
+def describe(maps: dict[str, Labels], case: Case, names: Mapping[str, Collection[str]] = COLOURS) -> Iterator[str]:
     for kind, labels in maps.items():
-        boxes = ndimage.find_objects(labels, len(COLOURS[kind]))
-        for value, (name, box) in enumerate(zip(COLOURS[kind], boxes, strict=True), start=1):
+        boxes = ndimage.find_objects(labels, len(names[kind]))
+        for value, (name, box) in enumerate(zip(names[kind], boxes, strict=True), start=1):
             if box is None:
                 yield f"{name}: none"
                 continue
