@@ -9,12 +9,12 @@ import pytest
 from typer.main import get_command
 
 from contournode.anatomy.catalogue import CATALOGUE, Entry
-from contournode.anatomy.structures import STRUCTURES
+from contournode.anatomy.structures import STRUCTURES, Structure
 from contournode.cli.main import app
 from contournode.config import Config
 from contournode.config.templates import SHIPPED
 from contournode.evaluation.verdicts import load_tolerances
-from contournode.geometry.contours import Contour
+from contournode.geometry.contours import Contour, Roi
 from contournode.pipeline.templating import apply_template
 from contournode.results import DrawnStructure, StructureSet
 from docs.generate_reference import GENERATED
@@ -43,7 +43,8 @@ def templates_in_the_manual():
 def test_every_template_makes_all_that_it_lists_from_what_the_node_draws(template):
     rings = dict.fromkeys(CATALOGUE, square(40, 55)) | {"Body": square(5, 95)}
     drawn = [DrawnStructure(STRUCTURES[name], [Contour(n, rings[name]) for n in range(5, 15)], STACK) for name in rings]
-    result = apply_template(StructureSet(STACK, drawn), template)
+    ptv = Roi(Structure("PTV_50", "", "", (255, 0, 0)), [Contour(n, square(45, 50)) for n in range(9, 11)])
+    result = apply_template(StructureSet(STACK, drawn), template, [ptv] if template.called == "lung_sbrt" else None)
     assert list(result) == [entry.name for entry in template.structures if entry.write]
     assert all(ml > 0 or "GTV" in name for name, ml in result.volumes_ml.items())
 

@@ -168,7 +168,7 @@ def _facts(table: DoseTable) -> list[list[str]]:
         for label, fractions, gy in facts.plans
     ]
     automatic = sum(row.is_automatic for row in table.rows)
-    whose = "Automatic, by contournode" if automatic == len(table.rows) else "The clinic's own"
+    whose = "Automatic, by contournode" if 0 < automatic == len(table.rows) else "The clinic's own"
     if 0 < automatic < len(table.rows):
         whose += f", and {automatic} automatic ones by contournode"
     sets = [

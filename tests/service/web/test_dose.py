@@ -66,12 +66,12 @@ def test_a_curve_can_be_picked_and_read_on_the_page_and_in_the_saved_report(plan
         page.get_by_label("Read at").fill("10")
         return page.locator("dvh-plot .plot polyline").count(), "".join(page.locator(".reading").all_inner_texts())[:6]
 
-    with launched("chromium") as browser, visiting(browser, planned.url, planned.password) as page:
-        page.goto(planned.page)
-        assert reading(page) == (1, "100.0%")
     (tmp_path / "report.html").write_text(planned.get(f"{planned.page}/report.html").text)
-    with browser.new_context(offline=True) as context:
-        (page := context.new_page()).goto((tmp_path / "report.html").as_uri())
+    with launched("chromium") as browser:
+        with visiting(browser, planned.url, planned.password) as page:
+            page.goto(planned.page)
+            assert reading(page) == (1, "100.0%")
+        (page := browser.new_context(offline=True).new_page()).goto((tmp_path / "report.html").as_uri())
         assert reading(page) == (1, "100.0%")
 
 
