@@ -89,7 +89,7 @@ def dose(
     )
     if output:
         own_files.check(*(output / name for name in report_files(has_protocol=protocol is not None)))
-    planned = read_dose(doses, add_plans=add_plans)
+    planned = read_dose(doses, add_plans=add_plans, structures=structures)
     request.need_prescription(planned)
     table = request.measure(structures, planned)
     if not table and protocol is None:

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom.uid import RTDoseStorage
+from pydicom.uid import RTDoseStorage, RTStructureSetStorage
 from scipy.ndimage import map_coordinates
 
 from contournode.errors import ConfigError, ContournodeError
@@ -17,9 +17,9 @@ from contournode.folders import AnyPath, files_under
 from contournode.formats.dicom.files import describe, is_dicom, optional, read_header
 from contournode.formats.dicom.rtdose import PLAN_CLASSES, read_dose_grid
 from contournode.geometry.grids import Floats, SliceStack
-from contournode.record.headers import read_object
-from contournode.record.objects import Header
-from contournode.record.patient import patient_record
+from contournode.record.headers import RT_CLASSES, read_objects
+from contournode.record.objects import StructureSetHeader
+from contournode.record.patient import patient_record, record_for_set
 from contournode.record.plan_doses import PlanDose
 from contournode.record.reasons import RecordReason
 
@@ -180,29 +180,37 @@ class Dose:
         return bool(known.any() and np.isclose(ours[known].sum(), theirs[known].sum(), rtol=0.02))
 
 
-def read_dose(paths: AnyPath | Iterable[AnyPath], *, add_plans: bool = False) -> Dose:
+def read_dose(
+    paths: AnyPath | Iterable[AnyPath], *, add_plans: bool = False, structures: AnyPath | None = None
+) -> Dose:
     """Read the treatment's dose from among RTDOSE files.
 
     Args:
         paths: RTDOSE and RTPLAN files, or folders with some. With the RTPLANs, missing beams are noticed.
         add_plans: Add the doses of several plans, although nothing in them says that they make one course.
+        structures: The RTSTRUCT that the dose is for. Without `add_plans`, plans on another CT are passed over.
 
     Raises:
         ContournodeError: A file is damaged, no dose can be used, or nothing says which of several is the treatment's.
     """
-    headers: list[Header | None] = []
+    files: list[Path] = []
     for path in map(Path, [paths] if isinstance(paths, str | PathLike) else paths):
-        if not path.is_dir() and not _is_dose_or_plan(path):
+        if not path.is_dir() and not _is_one_of(path, RTDoseStorage, *PLAN_CLASSES):
             raise ContournodeError(
                 f"{describe(path)} is not an RTDOSE; give the dose that the planning system exported."
             )
-        headers += map(read_object, filter(_is_dose_or_plan, files_under(path)) if path.is_dir() else [path])
-    record = patient_record(filter(None, headers))
+        files += [each for each in files_under(path) if _is_one_of(each, *RT_CLASSES)] if path.is_dir() else [path]
+    headers = read_objects(files)
+    record = patient_record(header for header in headers if not isinstance(header, StructureSetHeader))
+    if structures and record.doses and not add_plans and _is_one_of(Path(structures), RTStructureSetStorage):
+        (own,) = read_objects([Path(structures)])
+        assert isinstance(own, StructureSetHeader)
+        record = record_for_set(own, headers)
     return load(record.sum_of_plans() if add_plans else record.only_dose())
 
 
-def _is_dose_or_plan(path: Path) -> bool:
-    return is_dicom(path) and optional(read_header(path), "SOPClassUID") in (RTDoseStorage, *PLAN_CLASSES)
+def _is_one_of(path: Path, *sop_classes: str) -> bool:
+    return is_dicom(path) and optional(read_header(path), "SOPClassUID") in sop_classes
 
 
 def load(source: PlanDose) -> Dose:

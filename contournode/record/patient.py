@@ -106,6 +106,10 @@ class PatientRecord:
             if dose.frame_of_reference_uid in frames and dose.ct_uids:
                 why = RecordNote(RecordReason.OTHER_CT, dose.ct_uids[0])
             unused += [UnusedDose(each, why) for each in dose.files]
+        doses = [dose for dose in self.doses if series_uid in dose.ct_uids]
+        if elsewhere := [dose for dose in self.doses if dose not in doses and dose.standing is None]:
+            names = f"{plan_names(elsewhere)}, on another CT"
+            doses = [dose if dose.standing else dose.noting(RecordReason.OTHER_PLANS, names) for dose in doses]
         sets = {each.uid: series_uid in self.drawn_on(each).uids for each in self.structure_sets}
         return PatientRecord(
             tuple(ct for ct in self.cts if ct.uid == series_uid),
@@ -115,7 +119,7 @@ class PatientRecord:
                 for plan in self.plans
                 if sets.get(plan.structure_set_uid, plan.frame_of_reference_uid in {"", *frames})
             ),
-            tuple(dose for dose in self.doses if series_uid in dose.ct_uids),
+            tuple(doses),
             tuple(dict.fromkeys(unused)),
         )
 
@@ -137,7 +141,9 @@ class PatientRecord:
 
     def _some_doses(self) -> tuple[PlanDose, ...]:
         if not self.doses:
-            whys = sorted((each.why for each in self.unused), key=lambda why: why.reason not in _LOST)
+            whys = sorted(
+                (each.why for each in self.unused), key=lambda why: why.reason not in (*_LOST, RecordReason.OTHER_CT)
+            )
             raise RecordError(next(iter(whys), RecordNote(RecordReason.NO_DOSE)))
         return self.doses
 
@@ -187,6 +193,27 @@ def patient_record(headers: Iterable[Header]) -> PatientRecord:
             dose = dose.noting(RecordReason.CT_ASSUMED) if match.is_assumed else dose
             doses.append(replace(dose, ct_uids=match.uids, is_linked=match.is_linked))
     return replace(record, doses=tuple(arranged(doses, record.plans)), unused=tuple(unused))
+
+
+def record_for_set(structures: StructureSetHeader, headers: Sequence[Header]) -> PatientRecord:
+    """The record on the CT that a set is drawn on, where no CT is at hand. All of it, if no dose is in that frame."""
+    person = next(header.person for header in headers if isinstance(header, DoseHeader))
+    sets = [each for each in (structures, *headers) if isinstance(each, StructureSetHeader)]
+    cts = [
+        CtHeader(
+            path=each.path,
+            uid="",
+            person=person,
+            series_uid=uid,
+            frame_of_reference_uid=each.frame_of_reference_uid,
+            slices=2,
+        )
+        for each in sets
+        for uid in each.ct_series_uids
+    ]
+    record = patient_record(replace(header, person=person) for header in (structures, *headers, *cts))
+    is_in_frame = any(dose.frame_of_reference_uid == structures.frame_of_reference_uid for dose in record.doses)
+    return record.on(structures.ct_series_uids[0]) if structures.ct_series_uids and is_in_frame else record
 
 
 def _latest_state(versions: Sequence[PlanHeader]) -> PlanHeader:

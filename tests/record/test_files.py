@@ -8,8 +8,8 @@ from contournode.errors import ContournodeError
 from contournode.formats.dicom.rtdose import VARIAN_PLAN_CLASS
 from contournode.record.headers import read_objects
 from contournode.record.patient import patient_record
-from contournode.record.reasons import RecordReason
-from tests.dose.files import PLAN, item, slope, write_dose, write_plan
+from contournode.record.reasons import RecordError, RecordReason
+from tests.dose.files import PLAN, box, item, slope, write_dose, write_plan, write_structures
 from tests.needs import shared_data
 
 MIDDLE = np.zeros((1, 3))
@@ -55,6 +55,23 @@ def test_each_plan_of_a_course_is_converted_with_its_own_fractions(tmp_path):
     assert read_dose(tmp_path).at(MIDDLE) == pytest.approx([41])
     with pytest.raises(ContournodeError, match="number of fractions"):
         read_dose(tmp_path).as_eqd2(3)
+
+
+def test_of_a_whole_export_only_the_plan_on_the_sets_own_ct_is_read(tmp_path):
+    for series_uid, gy in (("1.1", 40), ("1.2", 50), ("1.3", None)):
+        study = item(RTReferencedSeriesSequence=[item(SeriesInstanceUID=series_uid)])
+        drawn_on = {"ReferencedFrameOfReferenceSequence": [item(RTReferencedStudySequence=[study])]}
+        write_structures(tmp_path / series_uid, {"Heart": box()}, SOPInstanceUID=f"{series_uid}.1", **drawn_on)
+        if gy:
+            write_plan(tmp_path / f"plan{gy}", structure_set=f"{series_uid}.1", SOPInstanceUID=f"{series_uid}.2")
+            write_dose(tmp_path / f"dose{gy}", gy, plans=[f"{series_uid}.2"])
+    assert [read_dose(tmp_path, structures=tmp_path / uid).at(MIDDLE)[0] for uid in ("1.1", "1.2")] == pytest.approx(
+        [40, 50]
+    )
+    assert read_dose(tmp_path, structures=tmp_path / "1.1").source.has(RecordReason.OTHER_PLANS)
+    with pytest.raises(RecordError) as refusal:
+        read_dose(tmp_path, structures=tmp_path / "1.3")
+    assert refusal.value.reason == RecordReason.OTHER_CT
 
 
 def test_a_real_export_whose_references_and_names_an_anonymiser_changed():
