@@ -45,6 +45,12 @@ def test_a_mass_above_the_livers_dome_is_cut_off_and_flagged(mass):
     assert [each.kind for each in liver.anomalies] == [FlagKind.SPREAD]
 
 
+def test_a_dome_that_breathing_shows_twice_stays_and_is_flagged():
+    drawn = region(LIVER, ball((0, 0, 18), (45, 45, 12)))
+    liver = liver_without_spill(drawn)
+    assert liver.volume_ml == drawn.volume_ml and [each.kind for each in liver.anomalies] == [FlagKind.SPREAD]
+
+
 def test_a_liver_with_a_hump_and_a_high_left_lobe_is_left_whole():
     drawn = region(LIVER, ball((-10, 0, -12), (40, 40, 30)), ball((68, -10, -5), (20, 30, 45)))
     assert liver_without_spill(drawn) is drawn

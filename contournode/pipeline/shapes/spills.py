@@ -19,7 +19,8 @@ _PERICARDIUM_MM = 6  # from a chamber or a great vessel
 _FAR_MM, _MOST_FAR_ML = 12, 2  # healthy hearts have under half a millilitre of soft tissue so far out
 _ONE_SIDED = 0.5  # the length of the mean direction from the heart's middle; an effusion lies all around
 _RIGHT_LOBE_MM = 110  # from the liver's right edge; the left lobe would widen it abruptly
-_DEEPEST_WAIST_MM = 6  # a 4DCT's breathing artefact gives up to 4.4
+_DEEPEST_WAIST_MM = 6  # most of a 4DCT's breathing artefacts give less
+_TALLEST_ARTEFACT_MM = 35  # the rest show the dome twice, and the upper one is liver too
 
 
 def heart_without_spill(heart: Region, parts: Sequence[Region], image: Volume) -> Region:
@@ -68,7 +69,11 @@ def liver_without_spill(liver: Region) -> Region:
     taken[cut:] = liver.mask[cut:] & np.isin(pieces, pieces[:, :, :lobe])
     if (rest := liver.keeping(~taken)) is None:
         return liver
-    return _flagged(rest, liver, "above its dome", liver.grid.heights_mm[taken.any(axis=(1, 2))])
+    z_mm = liver.grid.heights_mm[taken.any(axis=(1, 2))]
+    if len(z_mm) * liver.grid.spacing_mm[0] <= _TALLEST_ARTEFACT_MM:
+        finding = "Its dome has a waist, as from breathing during the scan or from a small tumour that it takes in"
+        return liver.flagged(FlagKind.SPREAD, finding, z_mm) if len(z_mm) else liver
+    return _flagged(rest, liver, "above its dome", z_mm)
 
 
 def _concave_hull(values: Floats) -> Floats:
