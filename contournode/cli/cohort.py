@@ -147,7 +147,7 @@ def _report(totals: "CohortTotals", output: Path) -> None:
     if not totals.measured:
         raise ContournodeError(f"No patient has a result; see the reasons in {output / PROBLEMS}.")
     lines = {
-        PATIENTS: f"a row for each of the {totals.measured + totals.problems:,} patients",
+        PATIENTS: f"a row for each patient, {totals.measured + totals.problems:,} in all",
         RESULTS: f"{totals.measured:,} patients, {totals.with_dose:,} of them with a dose",
         CHECKS: ", ".join(f"{count:,} {verdict}" for verdict, count in sorted(totals.verdicts.items())),
         PROBLEMS: f"{totals.problems:,} with no result",

@@ -5,6 +5,7 @@ Numbers, standard terms and references stay, since they are what is measured. Ot
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,7 +16,9 @@ from pydicom.datadict import dictionary_VR, keyword_for_tag
 from pydicom.multival import MultiValue
 
 from contournode.anatomy.structures import organ_name
+from contournode.formats.dicom.completeness import is_projection
 from contournode.formats.dicom.files import attribute, optional
+from contournode.formats.dicom.phases import phase_of
 from contournode.record.headers import RT_CLASSES
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
@@ -39,7 +42,7 @@ _NOT_NEEDED = {
     "RequestAttributesSequence", "PersonIdentificationCodeSequence", "ReferencedPatientSequence",
 }  # fmt: skip
 _PATIENT_GROUP = 0x0010
-_SCANNERS_WORDS = {"ave", "avg", "ct", "ex", "in", "max", "min", "mip", "mean"}  # which are also names
+_LETTERS_THAT_TELL = 5  # of a name that is cut short to fit a label
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,11 @@ def remove_identifiers(dataset: Dataset, alias: Alias, *, for_good: bool = False
     if (years := age_years(dataset)) is not None:
         dataset.PatientAge = f"{years:03}Y"
     is_image = optional(dataset, "SOPClassUID") not in RT_CLASSES
+    is_mip, phase = (is_projection(dataset), phase_of(dataset)) if is_image and not for_good else (False, None)
     _Remover(alias, name_remover(dataset, alias), for_good, is_image).clean(dataset)
     dataset.PatientID = alias.label
+    if (is_mip and not is_projection(dataset)) or (phase and phase != phase_of(dataset)):  # as for a patient called Max
+        dataset.SeriesDescription = "MIP" if is_mip else phase
     return dataset
 
 
@@ -106,14 +112,19 @@ def day_of(dataset: Dataset) -> str:
 def name_remover(dataset: Dataset, alias: Alias) -> Callable[[str], str]:
     """Gives text with an X in place of the patient's names and birth date and, for a pseudonym, any ID or date."""
     names = " ".join(str(optional(dataset, key) or "") for key in ("PatientName", "OtherPatientNames"))
-    words = {word for word in re.findall(r"[^\W_]{2,}", names) if word.lower() not in _SCANNERS_WORDS}
+    unaccented = "".join(each for each in unicodedata.normalize("NFKD", names) if not unicodedata.combining(each))
+    words = set(re.findall(r"[^\W_]{2,}", f"{names} {unaccented}"))
     words |= {str(optional(dataset, "PatientBirthDate") or ""), alias.patient_id if alias.is_pseudonym else ""} - {""}
-    patterns = [
-        re.escape(word) if len(word) > 3 else rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
-        for word in sorted(words, key=len, reverse=True)
-    ]
+    patterns = [_pattern_of(word) for word in sorted(words, key=lambda word: (-len(word), word))]
     pattern = re.compile("|".join([*[DATE_OR_UID.pattern] * alias.is_pseudonym, *patterns]) or "(?!)", re.IGNORECASE)
     return lambda text: text if organ_name(text) else pattern.sub("X", text)
+
+
+def _pattern_of(word: str) -> str:
+    if len(word) <= 3 and word.isascii():
+        return rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
+    lengths = range(len(word), min(len(word), _LETTERS_THAT_TELL) - 1, -1) if word.isalpha() else [len(word)]
+    return "|".join(re.escape(word[:length]) for length in lengths)
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,10 @@ class Journal:
         stored = dict(self.database.execute("SELECT name, value FROM settings"))
         return [name for name, value in settings.items() if stored.get(name, json.dumps(value)) != json.dumps(value)]
 
+    def is_empty(self) -> bool:
+        query = "SELECT 1 FROM listed UNION ALL SELECT 1 FROM owners WHERE patient_id NOT NULL"
+        return self.database.execute(query).fetchone() is None
+
     def kept_labels(self) -> list[str]:
         return [label for (label,) in self.database.execute("SELECT id FROM patients WHERE kept != 'null'")]
 

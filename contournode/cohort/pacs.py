@@ -239,9 +239,11 @@ class _PatientRetrieval:
 
     def _sample(self, series: _ListedSeries) -> list[Header]:
         needed = self._needed(series)
-        if needed:
-            with suppress(RequestRefusedError):
-                self._ask(series, needed[len(needed) // 2])  # a localizer would come first
+        # A localizer or a report comes first or last, unless it has no number.
+        for uid in needed[len(needed) // 2 :][:2]:
+            if not _headers(series):
+                with suppress(RequestRefusedError):
+                    self._ask(series, uid)
         if not series.files and (needed or not self._images(series)):
             try:
                 self._retrieve(series)

@@ -4,6 +4,7 @@ import filecmp
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -86,7 +87,7 @@ def run_cohort(
 
 def _check_key(journal: Journal, aliases: Aliases) -> None:
     root, labels = journal.folder.root, journal.kept_labels()
-    if journal.differences({"pseudonyms": bool(aliases.key_file)}):
+    if journal.differences({"pseudonyms": bool(aliases.key_file)}) and not journal.is_empty():
         raise ConfigError(
             f"{root} holds Patient IDs already; choose another folder for a study with pseudonyms."
             if aliases.key_file
@@ -199,12 +200,18 @@ class _CohortRun:
         for patient in sorted(self._listed, key=lambda each: (each.label in self._current, each.label in tried)):
             if (task := self._task(patient)) is None:
                 continue
-            if task.files or spent_seconds > _SECONDS_WITHOUT_WORKERS:
+            started = time.monotonic()
+            if task.files or spent_seconds > _SECONDS_WITHOUT_WORKERS or not (outcome := self._try_here(task)):
                 yield task
             else:
-                started = time.monotonic()
-                self._record(patient.label, self._analysis.process(task))
+                self._record(patient.label, outcome)
                 spent_seconds += time.monotonic() - started
+
+    def _try_here(self, task: PatientTask) -> PatientOutcome | None:
+        """Whatever goes wrong is left to a worker, where it costs one patient and is explained."""
+        with suppress(Exception):
+            return self._analysis.process(task)
+        return None
 
     def _task(self, patient: ListedPatient) -> PatientTask | None:
         entry, files = self._journal.entry(label := patient.label), None
@@ -236,7 +243,7 @@ class _CohortRun:
     def _record(self, label: str, outcome: PatientOutcome) -> None:
         self._journal.record(label, outcome)
         prune(self._folder.kept(label), outcome.kept)
-        if outcome.kept and outcome.problem:
+        if outcome.kept and not outcome.fingerprint:
             own_files.remove(self._folder.root / outcome.kept.folder / DVH, marks=self._folder.marks)
         if outcome.absence:
             self._absent.add(label)
