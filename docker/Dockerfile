@@ -7,6 +7,8 @@ ENV PATH=/opt/contournode/bin:$PATH
 
 # torch has a layer of its own, so that an upgrade of the node does not fetch it again.
 FROM base AS environment
+# To build the LDAP client.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev libldap-dev libsasl2-dev
 WORKDIR /source
 COPY constraints.txt ./
 RUN python -m venv /opt/contournode
@@ -15,17 +17,18 @@ FROM environment AS install-cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" --requirement constraints.txt
 COPY . .
-RUN pip install --no-cache-dir --constraint constraints.txt .
+RUN pip install --no-cache-dir --constraint constraints.txt ".[ldap]"
 
 # PyPI's torch for Linux brings the CUDA libraries with it. The driver comes from the host.
 FROM environment AS install-cuda
 RUN pip install --no-cache-dir --requirement constraints.txt
 COPY . .
-RUN pip install --no-cache-dir --constraint constraints.txt .
+RUN pip install --no-cache-dir --constraint constraints.txt ".[ldap]"
 
 FROM base AS node
 LABEL org.opencontainers.image.title="contournode"
 ENV CONTOURNODE_CONFIG=/etc/contournode/contournode.toml
+RUN apt-get update && apt-get install -y --no-install-recommends libldap-2.5-0 && rm -r /var/lib/apt/lists/*
 RUN groupadd --gid 10001 contournode \
     && useradd --uid 10001 --gid 10001 --no-create-home --home-dir /var/lib/contournode \
         --shell /usr/sbin/nologin contournode \

@@ -86,6 +86,18 @@ class Authenticator:
                 user = self._directory and self._directory.find(identity.name)
                 return replace(identity, role=user.role) if user and user.role and user.dn == identity.proof else None
 
+    def change_password(self, identity: Identity, old: str, new: str, place: str) -> Identity:
+        """Of a local account. Raises as `authenticate` does, or ConfigError for a password that is not usable."""
+        self.authenticate(identity.name, old, place)
+        hashed = self.accounts.new(identity.name, new, identity.role).hash
+        with self._job_log.write() as session:  # `contournode accounts` changes the file under this lock too
+            account = self.accounts.named(identity.name)
+            if account is None or account.hash != identity.proof:
+                raise WrongPasswordError
+            self.accounts.save(account.model_copy(update={"hash": hashed}))
+            session.add(audit.entry(audit.Who(identity.name, place), AuditKind.ACCOUNT, "changed their own password"))
+        return replace(identity, proof=hashed)
+
     def _try(self, name: str, password: str, account: Account | None, place: str) -> tuple[str, Identity | None]:
         """The name for the audit trail and, if the password is right, who it is."""
         if account:

@@ -1,4 +1,4 @@
-"""The sign-in page, signing out, and the address at which each open page asks whether its session still stands."""
+"""Signing in and out, changing one's password, and the address at which a page asks if its session still stands."""
 
 import re
 from http import HTTPStatus
@@ -8,8 +8,9 @@ from flask import Blueprint, g, redirect, render_template, request, url_for
 from werkzeug import Response
 from werkzeug.exceptions import NotFound
 
+from contournode.errors import ContournodeError
 from contournode.service.logins.errors import LoginError
-from contournode.service.logins.identity import Role
+from contournode.service.logins.identity import LoginKind, Role
 from contournode.service.logins.sessions import SessionEnd
 from contournode.service.web import access
 from contournode.service.web.node_view import node, sessions
@@ -48,6 +49,30 @@ def sign_out() -> Response:
         sessions.end(login, SessionEnd.SIGNED_OUT)
     flask.session.clear()
     return redirect(url_for(".form", why="out"), HTTPStatus.SEE_OTHER)
+
+
+@routes.route("/password", methods=["GET", "POST"])
+@access.needs(Role.VIEW)
+def password() -> tuple[str, int]:
+    """So that the administrator who made an account need not know its password."""
+    if g.identity.kind != LoginKind.LOCAL:
+        raise NotFound("Only a local account's password can be changed here; ask IT.")
+    problem = None
+    if request.method == "POST":
+        try:
+            _change_password(*(request.form.get(name, "") for name in ("old", "new", "again")))
+        except ContournodeError as error:
+            problem = str(error)
+    page = render_template("password.html", settings=node.config.web, problem=problem)
+    return page, HTTPStatus.BAD_REQUEST if problem else HTTPStatus.OK
+
+
+def _change_password(old: str, new: str, again: str) -> None:
+    if new != again:
+        raise ContournodeError("The two new passwords differ; try again.")
+    identity = sessions.authenticator.change_password(g.identity, old, new, access.place())
+    if g.login:  # the account's other sessions end
+        g.login.identity = identity
 
 
 @routes.route("/session", methods=["GET", "POST"])

@@ -30,6 +30,7 @@ def test_with_no_password_set_the_page_needs_the_one_that_the_node_made(served, 
     assert served.get(path, Authorization=basic(file.read_text().strip())).status in (200, 404, 409)
 
 
+@pytest.mark.slow
 def test_the_password_is_the_nodes_own_outlasts_a_restart_and_is_never_logged(served, tmp_path, caplog):
     with caplog.at_level(logging.INFO), Served(tmp_path) as node:
         first = node.password
@@ -59,6 +60,7 @@ def test_a_password_of_the_configs_works_over_tls(secure):
     assert not (secure.data.root / "web-password.txt").exists()
 
 
+@pytest.mark.slow
 def test_scores_and_actions_carry_the_account(tmp_path, caplog):
     images, ann = scene_images(PatientID="SECRET"), basic("her password", "dr. ann")
     with Served(tmp_path) as served, caplog.at_level(logging.INFO):

@@ -4,10 +4,13 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from contournode.storage.trend import trend
 from tests.service.web.served import Served
 
 
+@pytest.mark.slow
 def test_its_jobs_are_found_shown_scored_and_audited(tmp_path):
     served = Served(tmp_path)
     served.data.root.mkdir()

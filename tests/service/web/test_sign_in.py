@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,6 +20,7 @@ MINUTE = 60
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
+    monkeypatch.setattr("contournode.service.logins.accounts.generate_password_hash", cheap_hash)
     monkeypatch.setattr(authenticator, "generate_password_hash", cheap_hash)
     site = Site(tmp_path)
     add_account(site.config, *ANN)
@@ -43,10 +45,12 @@ def test_signing_in_leads_only_to_the_node(site, address):
 
 
 def test_every_address_but_these_needs_a_login(site):
-    client, values = site.app.test_client(), {"job_id": 1, "plane": "axial", "kind": "seg", "filename": "page.css"}
+    client = site.app.test_client()
     open_to_all = set()
     for rule in site.app.url_map.iter_rules():
-        _, path = rule.build({name: values.get(name, 1) for name in rule.arguments})
+        path = re.sub("<path:filename>", "page.css", rule.rule)
+        path = re.sub(r"<int:\w+>", "1", re.sub(r"<any\((\w+).*?>", r"\1", path))
+        assert "<" not in path
         for method in rule.methods:
             if client.open(path, method=method, headers={"Origin": "http://localhost"}).status_code != 401:
                 open_to_all.add(path)
@@ -139,6 +143,18 @@ def test_wrong_passwords_make_that_name_wait_and_nobody_else(site, name):
     assert site.trail(kind="refusal") == [("bob" if name == "bob" else UNKNOWN, "refusal")] * 10
     site.now += 5 * MINUTE
     assert site.script(*BOB).status_code == 200
+
+
+def test_people_change_their_own_password_if_they_know_it_and_stay_signed_in_only_there(site):
+    here, elsewhere = site.browser(*BOB), site.browser(*BOB)
+    mistakes = [("a slip", "a new one", "a new one"), (BOB[1], "a new one", "a new two"), (BOB[1], "short", "short")]
+    for old, new, again in mistakes:
+        assert here.post("/password", old=old, new=new, again=again).status_code == 400
+    assert elsewhere.is_in
+    assert here.post("/password", old=BOB[1], new="a new one", again="a new one").status_code == 200
+    assert here.is_in and not elsewhere.is_in
+    assert (site.script(*BOB).status_code, site.script("bob", "a new one").status_code) == (401, 200)
+    assert site.trail(kind="account") == [("bob", "account")] and Accounts(site.config).named("bob").role == "view"
 
 
 def test_a_new_password_ends_the_wait(site):

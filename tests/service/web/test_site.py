@@ -8,12 +8,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from markupsafe import escape
 from prometheus_client.parser import text_string_to_metric_families
+from pydicom import dcmread
+from pynetdicom import build_context
 
 from contournode.service.web.app import MAX_FORM_BYTES
 from contournode.service.web.server import MAX_CONNECTIONS
 from contournode.storage.spool import SeriesFolder
-from tests.service.peers import free_port, series, wait_for
+from tests.dose.files import write_dose
+from tests.service.peers import free_port, send, series, wait_for
 from tests.service.rigs import destination
 from tests.service.sketcher import exported, shifted
 from tests.service.web.scene import CALCIUM, PIPE, scene_images
@@ -50,7 +54,7 @@ def test_an_action_from_another_origin_changes_nothing(served, images, job, orig
 
 
 def test_another_site_may_link_to_the_page_but_not_load_its_parts(served):
-    assert served.get("/", Sec_Fetch_Site="cross-site", Sec_Fetch_Dest="document").status == 200
+    assert served.get("/sign-in", Sec_Fetch_Site="cross-site", Sec_Fetch_Dest="document").status == 200
     assert served.get("/", Sec_Fetch_Site="same-site", Sec_Fetch_Dest="image").status == 403
 
 
@@ -106,6 +110,7 @@ def test_the_download_is_the_file_that_was_sent(served, job):
     assert answer.headers["Content-Disposition"] == f"attachment; filename={file.name}"
 
 
+@pytest.mark.slow
 def test_a_retry_is_refused_unless_the_page_that_asked_knew_of_the_approval(served):
     images = series()
     job = served.submit(images)
@@ -130,6 +135,16 @@ def test_a_received_set_is_drawn_as_far_as_it_fits_and_only_on_its_own_job(serve
     ours, theirs = json.loads(ask(mine, "axial/17?window=soft&").text)["paths"]
     assert ours[0] and theirs[0] == ours[0]
     assert ask(job, "layout?").status == 404
+
+
+@pytest.mark.slow
+def test_the_page_says_that_a_dose_in_another_frame_came_and_why_it_is_not_used(served, tmp_path):
+    images = series(PatientID="other frame")
+    job = served.submit(images)
+    dose = dcmread(write_dose(tmp_path / "dose.dcm", 10, PatientID="other frame", FrameOfReferenceUID="1.2.9"))
+    assert send(served.node.report.port, [dose], contexts=[build_context(dose.SOPClassUID)]) == [0]
+    why = wait_for(lambda: served.job(images)["dose"])["problem"]
+    assert why and escape(why) in served.get(f"/jobs/{job['id']}").text
 
 
 def test_stalled_clients_block_no_one(served):
@@ -158,6 +173,7 @@ def test_a_wrong_score_is_explained_and_not_kept(served, images, job, fields, wo
     assert served.job(images)["scores"] == []
 
 
+@pytest.mark.slow
 def test_a_damaged_image_gives_a_message_and_the_node_goes_on(served):
     images = series()
     images[3].PixelData = images[3].PixelData[:100]
@@ -175,6 +191,7 @@ def test_contours_are_never_drawn_on_part_of_their_scan(served):
     assert "were deleted" in served.get(f"/jobs/{job['id']}/layout?edition={served.edition(job)}").text
 
 
+@pytest.mark.slow
 def test_health_and_metrics_follow_the_node_and_name_no_patient(tmp_path, monkeypatch):
     def health():
         answer = served.get("/healthz")
