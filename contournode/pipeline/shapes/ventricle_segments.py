@@ -14,6 +14,7 @@ from contournode.pipeline.shapes.valves import opening_mm
 _SPACING_MM = (1.5, 1.5, 1.5)
 _WALL_MM = 10
 _APICAL_FROM = 2 / 3  # of the long axis
+_OPENING_STEPS_MM = (0, 6, 12, 18)
 _TIP_MM = 3
 _SEPTUM_FROM = 0.15  # of the long axis; nearer the base, the outflow tracts twist round each other
 _INSERTION_QUANTILE = 0.98
@@ -66,9 +67,11 @@ def _wall(ventricle: Region, right_ventricle: Region, atrium: Region, aorta: Reg
 
     grid = Grid.covering(ventricle.points_mm, _SPACING_MM, margin_mm=_WALL_MM)
     inside = ventricle.field_on(grid)
-    # No wall closes the mitral and aortic openings.
+    # No wall closes the mitral and aortic openings, so the cavity is carried on through the base.
     blood = (inside > 0) | ndimage.binary_dilation((atrium.field_on(grid) > 0) | (aorta.field_on(grid) > 0))
     under_surface_mm = np.asarray(ndimage.distance_transform_edt(blood, _SPACING_MM)) - _SPACING_MM[0] / 2
+    steps = [-mm * axis[::-1] / _SPACING_MM for mm in _OPENING_STEPS_MM]
+    under_surface_mm = np.max([ndimage.shift(under_surface_mm, step, order=0) for step in steps], axis=0)
     along_mm, septal_mm, front_mm = np.moveaxis((centres_mm(grid) - base_mm) @ np.c_[axis, to_septum, to_front], -1, 0)
     return _Wall(
         grid,
