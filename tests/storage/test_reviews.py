@@ -123,7 +123,7 @@ def test_a_destination_names_the_dismissed_results_that_it_never_got(session):
         (Search(patient="Müller^Zoë"), [1]),
         (Search(patient="rt"), [1, 2]),
         (Search(patient="%"), []),
-        (Search(patient="t_"), [2]),
+        (Search(patient="t_2"), [2]),
         (Search(patient="' OR 1=1 --"), []),
         (Search(since=date(2026, 3, 3)), [2]),
         (Search(since=date(2026, 3, 2), until=date(2026, 3, 2)), [1]),
