@@ -79,7 +79,8 @@ def _check_destination_name(name: str, settings: Config) -> None:
 
 
 def _send(files: list[Path], name: str, settings: Config) -> None:
-    from contournode.service.deliver.destinations import DeliveryError, destinations_of
+    from contournode.service.deliver.destinations import destinations_of
+    from contournode.service.deliver.protocol import DeliveryError
 
     (destination,) = (each for each in destinations_of(settings) if each.name == name)
     with TemporaryDirectory(prefix="phantom-") as folder:

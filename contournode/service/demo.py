@@ -20,7 +20,8 @@ from contournode.formats.dicom.rtstruct_reader import read_rois
 from contournode.formats.dicom.series import files_in, read_scan
 from contournode.phantoms.thorax import write_phantom
 from contournode.render.preview import save_preview
-from contournode.service.deliver.destinations import DeliveryError, DicomDestination
+from contournode.service.deliver.destinations import DicomDestination
+from contournode.service.deliver.protocol import DeliveryError
 from contournode.service.logs import log_to_stderr
 from contournode.service.node import Node
 from contournode.service.work.worker import ContourerFactory

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from pydicom import dcmread
 
-from contournode.service.deliver.destinations import DeliveryError
+from contournode.service.deliver.protocol import DeliveryError
 from contournode.service.deliver.sender import Sender
 
 ENDINGS = ("stored", "refused", "stored without an answer")

@@ -7,7 +7,8 @@ import pytest
 
 from contournode.service import missing_folders
 from contournode.service.checks.folders import check_folders
-from contournode.service.deliver.destinations import DeliveryError, destinations_of
+from contournode.service.deliver.destinations import destinations_of
+from contournode.service.deliver.protocol import DeliveryError
 from contournode.service.missing_folders import MARKER, make_missing_folders
 from tests.service.peers import send, series, wait_for
 from tests.service.rigs import Bench, NodeProcess, Rig

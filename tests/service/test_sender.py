@@ -11,7 +11,8 @@ from pynetdicom import build_context, evt
 
 from contournode.config import DestinationConfig
 from contournode.formats.dicom.series import read_scan
-from contournode.service.deliver.destinations import DeliveryError, DicomDestination
+from contournode.service.deliver.destinations import DicomDestination
+from contournode.service.deliver.protocol import DeliveryError
 from contournode.service.deliver.sender import resume_deliveries
 from contournode.service.receive.negotiation import LOSSLESS_SYNTAXES
 from tests.ct_files import make_stack, noise_hu, write_series

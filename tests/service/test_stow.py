@@ -11,7 +11,7 @@ from pydicom import Dataset, dcmread, uid
 
 from contournode.config import Config, DestinationConfig
 from contournode.service.checks.peers import check_destinations
-from contournode.service.deliver.destinations import DeliveryError
+from contournode.service.deliver.protocol import DeliveryError
 from contournode.service.deliver.stow import StowDestination
 from tests.ct_files import another_instance, make_images, make_stack, save_images
 from tests.network.servers import http_server

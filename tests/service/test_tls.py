@@ -14,7 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from contournode.config import DestinationConfig, DestinationTls, ListenerTls
 from contournode.errors import ConfigError
 from contournode.network import tls
-from contournode.service.deliver.destinations import DeliveryError, DicomDestination
+from contournode.service.deliver.destinations import DicomDestination
+from contournode.service.deliver.protocol import DeliveryError
 from tests.ct_files import save_images, write_series
 from tests.needs import debian_tool
 from tests.service.peers import dcmtk, series, storescp, wait_for

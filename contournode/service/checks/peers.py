@@ -16,7 +16,8 @@ from contournode.config import Config, DestinationConfig, ListenerConfig, Source
 from contournode.config.values import is_loopback
 from contournode.errors import ConfigError
 from contournode.service.checks.check import Check
-from contournode.service.deliver.destinations import DeliveryError, DicomDestination
+from contournode.service.deliver.destinations import DicomDestination
+from contournode.service.deliver.protocol import DeliveryError
 from contournode.storage.data_folder import DataFolder
 
 _VERIFICATION = UID("1.2.840.10008.1.1")

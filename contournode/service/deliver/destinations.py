@@ -5,14 +5,12 @@ import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
 
 from pydicom import Dataset
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import build_context, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
-from pynetdicom.status import code_to_category
 
 from contournode import durable
 from contournode.config import RESULTS_FOLDER, Config, DestinationConfig
@@ -22,31 +20,13 @@ from contournode.formats.dicom.pixels import decompress
 from contournode.network import tls
 from contournode.network.dimse import MAX_PDU_BYTES, application_entity, hang_up
 from contournode.service.deliver.copying import copy_into
+from contournode.service.deliver.protocol import DeliveryError, Destination, is_stored, patience_seconds
 from contournode.service.missing_folders import why_away
 from contournode.storage.data_folder import DataFolder
 
 log = logging.getLogger(__name__)
 
-_DUPLICATE_INSTANCE = 0x0111  # the receiver has it already (PS3.7 C.5.8)
-_SLOWEST_BYTES_PER_SECOND = 500_000
 _UNCOMPRESSED = (ImplicitVRLittleEndian, ExplicitVRLittleEndian)
-
-
-class DeliveryError(Exception):
-    """The message is the cause in a few words."""
-
-
-class Destination(Protocol):
-    name: str
-    formats: Sequence[str]
-    forward_ct: bool
-    give_up_seconds: float
-
-    def send(self, files: Sequence[Path]) -> None:
-        """Return only when the destination has every file."""
-
-    def interrupt(self) -> None:
-        """From another thread, cut short a send and refuse any more."""
 
 
 class ResultsFolder:
@@ -115,14 +95,6 @@ def destinations_of(config: Config) -> list[Destination]:
         return DicomDestination(settings, config.listener.ae_title)
 
     return [destination(settings) for settings in config.destinations] or [ResultsFolder(data)]
-
-
-def is_stored(status: int) -> bool:
-    return code_to_category(status) in ("Success", "Warning") or status == _DUPLICATE_INSTANCE
-
-
-def patience_seconds(settings: DestinationConfig, file: Path) -> float:
-    return settings.timeout_seconds + file.stat().st_size / _SLOWEST_BYTES_PER_SECOND
 
 
 class DicomDestination:

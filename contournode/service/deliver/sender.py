@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from contournode.errors import explain
-from contournode.service.deliver.destinations import DeliveryError, Destination
+from contournode.service.deliver.protocol import DeliveryError, Destination
 from contournode.storage import lifecycle
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog

@@ -15,7 +15,7 @@ from contournode.config import DestinationConfig
 from contournode.formats.dicom.files import read_file
 from contournode.formats.dicom.pixels import decompress
 from contournode.network.dicomweb import DicomWebError, connect
-from contournode.service.deliver.destinations import DeliveryError, is_stored, patience_seconds
+from contournode.service.deliver.protocol import DeliveryError, is_stored, patience_seconds
 
 log = logging.getLogger(__name__)
 
