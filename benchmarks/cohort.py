@@ -3,7 +3,7 @@
     python -m benchmarks.cohort real EXPORT_FOLDER [--workers N]
     python -m benchmarks.cohort growth [1000 10000]
 
-`real` runs the command itself: once to contour, and again for new metrics, for a protocol, and with nothing changed.
+`real` runs the command itself: once to contour, and again for new metrics, a protocol and a corrected set.
 In `growth` a patient is two small CT slices. The indexing, the record, the workers, the journal, the spreadsheets and
 the summary are the real ones; 41 rows of made-up values take the place of the contouring and the dose.
 """
@@ -21,6 +21,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+from pydicom import dcmread
 
 from contournode.cohort.analysis import CohortAnalysis, PatientTask
 from contournode.cohort.choosing import choose
@@ -40,6 +41,7 @@ _RERUNS = {
     "first run": [],
     "new metrics": ["--metrics", "Mean[Gy],D2%[Gy],V10Gy[%],V25Gy[cc],V40Gy[%]"],
     "a protocol": ["--protocol", "lung_conventional"],
+    "one corrected set": ["--protocol", "lung_conventional"],
     "nothing new": ["--protocol", "lung_conventional"],
 }
 
@@ -90,10 +92,19 @@ def growth(count: int, root: Path) -> str:
     )
 
 
+def _correct_one(output: Path) -> None:
+    """Its last structure loses a contour."""
+    corrected = dcmread(min(output.glob("patients/*/rtstruct.dcm")))
+    del [item for item in corrected.ROIContourSequence if item.get("ContourSequence")][-1].ContourSequence[0]
+    corrected.save_as(output / "corrected" / "set.dcm")
+
+
 def real(export: Path, workers: int | None, output: Path) -> None:
     command = [sys.executable, "-c", "from contournode.cli.main import main; main()", "cohort", str(export)]
     command += ["-o", str(output), *(["--workers", str(workers)] if workers else [])]
     for name, options in _RERUNS.items():
+        if name == "one corrected set":
+            _correct_one(output)
         started, cpu_started = time.perf_counter(), _children_cpu_seconds()
         done = subprocess.run([*command, *options], capture_output=True, text=True)
         if done.returncode not in (0, 3):

@@ -17,6 +17,7 @@ from contournode.results import FlagKind
 
 DICTIONARY_COLUMNS = ("file", "column", "unit", "meaning")
 _PROVENANCE = ("model_version", "dose_uid", "paired_by", "ct_series_uid", "folder", "contours", "flag_codes")
+_UNITS = {"gy": "Gy", "cgy": "cGy", "eqd2gy": "Gy", "cc": "ml"}
 _VERDICTS = "met, variation (the aim is missed), failed or unknown"
 
 
@@ -106,22 +107,36 @@ def calcium_cells(score: CalciumScore) -> dict[str, float | str | None]:
     return {"agatston": score.agatston, **by_artery, "agatston_note": score.message}
 
 
+def _unit(metric: Metric) -> str:
+    return _UNITS.get(metric.unit, metric.unit)
+
+
 def _metric_column(metric: Metric, request: DoseRequest, of: str) -> TableColumn:
+    volume, dose = (f"{metric.number:g} {_UNITS.get(unit, unit)}" for unit in (metric.volume_unit, metric.dose_unit))
+    dose += " of the prescription" * (metric.dose_unit == "%")
     meaning = {
         MetricKind.MEAN: f"The mean dose to {of}",
         MetricKind.MAX: f"The greatest dose in {of}",
         MetricKind.MIN: f"The least dose in {of}",
-    }.get(metric.kind, f"{metric.name} of {of}")
+        MetricKind.D: f"The least dose in the hottest {volume} of {of}",
+        MetricKind.DC: f"The greatest dose in the coldest {volume} of {of}",
+        MetricKind.V: f"The volume of {of} that gets {dose} or more",
+        MetricKind.CV: f"The volume of {of} that gets less than {dose}",
+        MetricKind.CI: f"The volume of the prescription isodose over that of {of}",
+        MetricKind.R50: f"The volume of the 50% isodose over that of {of}",
+        MetricKind.D2CM: f"The greatest dose 2 cm or more from {of}",
+        MetricKind.HI: f"(D2% - D98%) / D50% of {of}",
+    }[metric.kind]
     terms = "physical dose"
     if request.alpha_beta_gy and not metric.is_always_physical:
         terms = f"EQD2 with alpha/beta {request.alpha_beta_gy:g} Gy"
-    return TableColumn(f"{meaning}, in {terms}. Empty if it is unknown.", metric.unit)
+    return TableColumn(f"{meaning}, in {terms}. Empty if it is unknown.", _unit(metric))
 
 
 def results_columns(request: DoseRequest) -> Columns:
     table, known = columns_for(request.metrics), dict(_ROW)
     for metric in parse_metrics(request.metrics):
-        name, unit = metric.name, metric.unit
+        name, unit = metric.name, _unit(metric)
         known[name] = _metric_column(metric, request, "the structure")
         known[f"{name} low"] = TableColumn(f"The least {name} of a small structure, moved by shift_mm.", unit)
         known[f"{name} high"] = TableColumn(f"The greatest {name} of a small structure, moved by shift_mm.", unit)
@@ -157,7 +172,7 @@ def patients_columns(request: DoseRequest, structures: Mapping[str, bool]) -> Co
         columns["protocol verdict"] = TableColumn("The worst verdict, in the order met, variation, unknown, failed.")
         for heading, each in zip(check_headings(request), protocol.constraints, strict=True):
             bounds = " and ".join(map(str, each.bounds))
-            columns[heading] = TableColumn(f"The value that {protocol.name} holds to {bounds}.", each.metric.unit)
+            columns[heading] = TableColumn(f"The value that {protocol.name} holds to {bounds}.", _unit(each.metric))
             columns[f"{heading} verdict"] = TableColumn(f"{_VERDICTS}; {CHECKS} has the reason.")
     for model in RISK_MODELS if request.risk else ():
         meaning = f"{model.outcome}, as found in {model.population}. Empty outside {model.validity}."
@@ -198,7 +213,7 @@ def dictionary(tables: Mapping[str, Columns], codes: Sequence[str]) -> Iterator[
         for name, column in columns.items():
             yield {"file": file, "column": name, "unit": column.unit, "meaning": column.meaning}
     meanings = {kind.value: words for kind, words in _OF_CONTOURS.items()}
-    meanings |= {reason.name.lower(): str(RecordNote(reason, "[see results.csv]")) for reason in RecordReason}
+    meanings |= {reason.name.lower(): str(RecordNote(reason, "[as results.csv names it]")) for reason in RecordReason}
     meanings |= {flag.name.lower(): flag.value for flag in CohortFlag}
     for code in codes:
         meaning = meanings.get(code, f"See the column flags of {RESULTS}.")

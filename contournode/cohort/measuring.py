@@ -19,7 +19,7 @@ from contournode.cohort.patient_list import unique_heading
 from contournode.cohort.samples import PatientSamples, load_samples, save_samples
 from contournode.dose.caveats import Caveat, CaveatKind
 from contournode.dose.grids import read_dose
-from contournode.dose.outlines import Outlines, read_structures
+from contournode.dose.outlines import Outlines, is_body, read_structures
 from contournode.dose.request import DoseRequest
 from contournode.dose.sampling import scan_lines_of
 from contournode.dose.table import DoseTable
@@ -67,15 +67,18 @@ class PatientMeasurer:
         doses = self._hidden / treatment.folder / DOSES
         if not (doses.is_dir() and (self._hidden / contours.file).is_file()):
             raise ContournodeError(f"The patient's kept files are gone; delete {self.kept.folder} to start afresh.")
-        key = digest(__version__, contours.file, treatment.folder, *(each.digest for each in self.corrected))
-        stored = load_samples(self._hidden / SAMPLES, key)
-        samples = stored or self._structures()
+        key = digest(__version__, contours.file, treatment.folder)
+        set_key = digest(*(each.digest for each in self.corrected))
+        samples = stored = load_samples(self._hidden / SAMPLES, key)
+        if samples is None or samples.set_key != set_key:
+            samples = self._structures(set_key)
+            samples.doses.update(stored.doses_of_unchanged(samples.outlines) if stored else {})
         sampled, table = len(samples.doses), None
         if any(doses.iterdir()):
             table = request.measure(samples.outlines, read_dose(doses, add_plans=True), kept=samples.doses)
-        if stored is None or len(samples.doses) > sampled:
+        if samples is not stored or len(samples.doses) > sampled:
             save_samples(self._hidden / SAMPLES, key, samples)
-        dvh_now = digest(key, table.dose_description, *table) if table else ""
+        dvh_now = digest(key, set_key, table.dose_description, *table) if table else ""
         self._save_dvhs(table, is_saved=dvh_now == dvh_for)
         flags = self._flags(samples, table)
         return PatientMeasurement(
@@ -87,7 +90,7 @@ class PatientMeasurer:
             dvh_now,
         )
 
-    def _structures(self) -> PatientSamples:
+    def _structures(self, set_key: str) -> PatientSamples:
         """The automatic or the corrected ones, and then the clinic's targets of each kind that those lack."""
         contours, flags = self.kept.contours, []
         stack = contours.slices.stack if contours.slices else None
@@ -123,7 +126,7 @@ class PatientMeasurer:
             each.name: contours.volumes_ml.get(each.name, 0) if origins[each.name] == AUTOMATIC else _volume_ml(each)
             for each in outlines
         }
-        return PatientSamples(outlines, origins, volumes_ml, flags, {})
+        return PatientSamples(set_key, outlines, origins, volumes_ml, flags, {})
 
     def _save_dvhs(self, table: DoseTable | None, *, is_saved: bool) -> None:
         path, marks = self.folder.root / self.kept.folder / DVH, self.folder.marks
@@ -140,8 +143,8 @@ class PatientMeasurer:
         flags += [*self.kept.treatment.flags, *samples.flags]
         for each in (each for each in samples.outlines if each.is_cut):
             if CohortFlag.CUT_OFF.raised(each.name) not in flags:
-                is_whole = entry_for(each.standard_name or "").extent is Extent.WHOLE
-                is_serious = bool(self.corrected and each.standard_name and is_whole)
+                organ = each.standard_name or organ_name(each.name)
+                is_serious = bool(organ and entry_for(organ).extent is Extent.WHOLE and not is_body(each))
                 flags.append(CohortFlag.CUT_OFF.raised(each.name, is_serious=is_serious))
         if table:
             outside = [

@@ -161,7 +161,8 @@ class _OutputWriter:
         row["cut_off"] = ";".join(name for name, own in structures.items() if own["cut_off"] == "yes")
         for name, own in structures.items():
             # The mean of part of a lung must not pass for the lung's. A cord or a liver is cut on every scan.
-            is_partial = CohortFlag.CUT_OFF.raised(own["structure"]) in flags
+            is_built_of_a_part = own["contours"] == "built" and own["cut_off"] == "yes"
+            is_partial = is_built_of_a_part or CohortFlag.CUT_OFF.raised(own["structure"]) in flags
             row |= {f"{name} {each}": own.get(each) for each in (self._if_cut_off if is_partial else self._quantities)}
             row[f"{name} roi"] = own["structure"]
         for risk in measurement.risks:

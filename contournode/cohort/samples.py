@@ -5,9 +5,11 @@ The file is only a short cut: one that is stale or damaged is made again from th
 
 import json
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from contournode.cohort.flags import PatientFlag
 from contournode.dose.caveats import Caveat, CaveatKind
 from contournode.dose.dosimeter import DoseSample
 from contournode.dose.dvh import Dvh
+from contournode.dose.matching import RoiMatch
 from contournode.dose.outlines import Outlines
 from contournode.dose.slabs import Slabs
 from contournode.geometry.grids import Floats
@@ -26,11 +29,29 @@ from contournode.geometry.grids import Floats
 
 @dataclass(frozen=True)
 class PatientSamples:
+    set_key: str  # tells which structure set they are of
     outlines: list[Outlines]
     origins: dict[str, str]  # whose each structure is
     volumes_ml: dict[str, float]
     flags: list[PatientFlag]
     doses: dict[str, DoseSample]
+
+    def doses_of_unchanged(self, outlines: Sequence[Outlines]) -> dict[str, DoseSample]:
+        """A correction leaves most structures as they were."""
+        earlier = {own.name: own for own in self.outlines}
+        same = tuple(
+            RoiMatch((own,)).key for own in outlines if own.name in earlier and _are_alike(own, earlier[own.name])
+        )
+        return {key: sample for key, sample in self.doses.items() if key.endswith(same)}
+
+
+def _are_alike(one: Outlines, other: Outlines) -> bool:
+    ours, theirs = (
+        [own.axes, own.slabs.bottoms_mm, own.slabs.tops_mm, *own.cut_faces_mm, *chain.from_iterable(own.rings)]
+        for own in (one, other)
+    )
+    is_laid_out_alike = len(ours) == len(theirs) and [*map(len, one.rings)] == [*map(len, other.rings)]
+    return is_laid_out_alike and one.standard_name == other.standard_name and all(map(np.array_equal, ours, theirs))
 
 
 _CLASSES: dict[str, Any] = {

@@ -10,7 +10,9 @@ from pydicom import dcmread
 from contournode.cohort import measuring
 from contournode.dose import dosimeter
 from contournode.errors import ConfigError, SourceLostError
+from tests.cohort.archives import SparingArchive
 from tests.cohort.stand_in import block, contoured, hearts, means, overview, patient, problems, run, table
+from tests.dose.files import slope
 
 pytestmark = pytest.mark.slow
 
@@ -149,11 +151,36 @@ def test_a_corrected_set_replaces_the_automatic_one_of_its_ct(export, output):
     assert (hearts(output)["a"]["volume_ml"], contoured(output)) == ("0.6", ["a", "b"])
 
 
-def test_a_study_of_the_last_release_opens_and_goes_on(tmp_path, export):
-    """Version 0.2.0 wrote it, with this stand-in in place of the models."""
+def test_only_the_structures_that_were_corrected_are_sampled_again(export, output, monkeypatch):
+    patient(export, "a", slope)
+    run(export, output)
+    before, sampled, sample = overview(output)["a"], [], dosimeter.sample
+    edited = dcmread(output / "patients/a/rtstruct.dcm")
+    del edited.ROIContourSequence[0].ContourSequence[0]
+    edited.save_as(output / "corrected/a.dcm")
+    monkeypatch.setattr(dosimeter, "sample", lambda own, dose: sampled.append(own.name) or sample(own, dose))
+    run(None, output)
+    after = overview(output)["a"]
+    assert (sampled, after["A_LAD Mean[Gy]"]) == (["Heart"], before["A_LAD Mean[Gy]"])
+    assert float(after["Heart Mean[Gy]"]) == pytest.approx(slope(0, 0, 6), abs=0.02)
+
+
+@pytest.fixture
+def old_study(tmp_path):
+    """Version 0.2.0 wrote it from the export beside it, with this stand-in in place of the models."""
     with tarfile.open(Path(__file__).with_name("study_0_2_0.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
-    output = tmp_path / "study"
+    return tmp_path / "study"
+
+
+def test_a_study_of_the_last_release_goes_on_from_a_pacs_with_one_image_of_the_ct(old_study, export):
+    with SparingArchive(export) as archive:
+        run(archive.settings(), old_study, ["007"], metrics=("Max[Gy]",))
+    assert (hearts(old_study)["007"]["Max[Gy]"], archive.sent.count("CT"), contoured(old_study)) == ("60.0", 1, [])
+
+
+def test_a_study_of_the_last_release_opens_and_goes_on(old_study, export):
+    output = old_study
     before, rows = files_of(output), table(output / "results.csv")
     run(None, output)
     assert [{key: row[key] for key in rows[0]} for row in table(output / "results.csv")] == rows
