@@ -70,7 +70,9 @@ def test_every_link_leads_to_a_file_and_its_heading(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], path
 
 
-@pytest.mark.parametrize("page", ["connect.md", "run.md", "security.md", "study.md", "reference/models.md"])
+@pytest.mark.parametrize(
+    "page", ["backup.md", "connect.md", "run.md", "security.md", "study.md", "reference/models.md"]
+)
 def test_a_guides_settings_are_valid(page):
     for example in examples(f"docs/{page}"):
         assert Config.model_validate(tomllib.loads(example)).model_fields_set
@@ -79,6 +81,13 @@ def test_a_guides_settings_are_valid(page):
 def test_the_example_of_tolerances_is_valid(tmp_path):
     (tmp_path / "limits.toml").write_text(*examples("docs/commission.md"))
     assert load_tolerances(tmp_path / "limits.toml", ()).structures
+
+
+def test_the_examples_for_routine_qa_are_valid(tmp_path):
+    limits, settings = examples("docs/qa.md")
+    (tmp_path / "limits.toml").write_text(limits)
+    assert load_tolerances(tmp_path / "limits.toml", ()).limits("Heart") == {"dice": 0.98, "hd95_mm": 1}
+    assert Config.model_validate(tomllib.loads(settings)).corrections.action_level_for("A_LAD") == 40
 
 
 def test_every_command_in_the_manual_has_the_options_that_it_is_given():
