@@ -5,8 +5,10 @@ number is used twice. Each column is erased unless it is listed here, so a new o
 """
 
 import filecmp
+import os
 import shutil
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import JSON, String, delete, exists, inspect, select
@@ -41,6 +43,14 @@ def erase_expired(session: Session, data: DataFolder, *, before: float, limit: i
     finished = Job.state.in_((JobState.DONE, JobState.SKIPPED, JobState.CANCELLED)) & ~Job.images_kept
     expired = select(Job).where(finished, Job.changed_at <= before, ~Job.series_uid.startswith(_ERASED))
     jobs = session.scalars(expired.where(~newer_set, ~newer_dose).limit(limit)).all()
+    stems = tuple(f"{job.file_stem}-" for job in jobs)
+    ours, copies = (_files_of(stems, folder) for folder in (data.rtstructs, data.results))
+    for copy in copies:
+        originals = (each for each in ours if copy.stem.startswith(each.stem))
+        if any(filecmp.cmp(copy, each, shallow=False) for each in originals):  # or it is the user's now
+            copy.unlink()
+    for file in ours:
+        file.unlink()
     for job in jobs:
         _erase_job(session, data, job)
 
@@ -58,13 +68,12 @@ def erase_expired(session: Session, data: DataFolder, *, before: float, limit: i
     return len(jobs) + len(sets) + len(doses)
 
 
+def _files_of(stems: tuple[str, ...], folder: Path) -> list[Path]:
+    entries = os.scandir(folder) if stems and folder.is_dir() else ()
+    return [Path(entry) for entry in entries if entry.name.startswith(stems) and entry.is_file()]
+
+
 def _erase_job(session: Session, data: DataFolder, job: Job) -> None:
-    ours = list(data.rtstructs.glob(f"{job.file_stem}-*"))
-    for copy in data.results.glob(f"{job.file_stem}-*"):
-        if copy.is_file() and any(filecmp.cmp(copy, each, shallow=False) for each in ours):  # or it is the user's now
-            copy.unlink()
-    for file in ours:
-        file.unlink()
     for folder in (data.spool, data.exported):
         with suppress(FileNotFoundError):
             shutil.rmtree(folder / job.file_stem)

@@ -113,6 +113,7 @@ def test_a_data_folder_on_a_network_share_fails(monkeypatch):
     ]
 
 
+@pytest.mark.slow
 def test_a_running_node_is_recognised_and_not_disturbed(capsys, tmp_path):
     port, web = free_port(), f"[web]\nport = {free_port()}\n"
     node = NodeProcess(tmp_path)

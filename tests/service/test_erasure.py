@@ -9,7 +9,7 @@ from pydicom.uid import generate_uid
 
 from contournode.service.retention import Erasure, delete_expired_images
 from contournode.storage.reasons import Cause
-from contournode.storage.tables import ReturnedSet
+from contournode.storage.tables import Base, ReturnedSet
 from contournode.storage.trend import trend
 from tests.cli.running import run
 from tests.service.peers import send, series, wait_for
@@ -110,3 +110,9 @@ def test_a_running_node_erases_only_when_asked_and_goes_on(tmp_path):
         wait_for(lambda: node.log.count("Erased 1") == 2 or "Erased 2" in node.log)
         wait_for(lambda: not traces(node.data.root, first) | traces(node.data.root, second))
         assert "ERROR" not in node.log and set(send(node.port, first)) == {0}
+
+
+def test_no_table_is_forgotten():
+    erased = {"jobs", "job_events", "results", "returned_sets", "dose_files", "measured_doses"}
+    naming_nobody = {"deliveries", "edits", "scores", "audit_entries", "taken_files", "tallies"}
+    assert set(Base.metadata.tables) == erased | naming_nobody, "see whether storage/erasure.py must erase the new one"

@@ -134,6 +134,7 @@ def test_a_job_that_lost_half_its_spool_fails(bench, state):
         ("rtstructs/*", 1, "lost the result's file"),
     ],
 )
+@pytest.mark.slow
 def test_nothing_is_delivered_when_a_restore_has_lost_part_of_it(tmp_path, pattern, count, cause):
     (tmp_path / "tps").mkdir()
     with Bench(tmp_path, '[[destinations]]\nfolder = "tps"\nforward_ct = true') as bench:

@@ -22,6 +22,7 @@ def under(images, **patient):
 
 @pytest.mark.parametrize("is_done", [False, True])
 @pytest.mark.parametrize("is_rle", [False, True])
+@pytest.mark.slow
 def test_changed_slices_are_never_contoured_with_the_old_ones(bench, is_done, is_rle):
     old = series()
     new = list(map(with_other_pixels, old))
@@ -53,6 +54,7 @@ def test_a_whole_series_with_one_changed_slice_replaces_the_old(bench):
 
 
 @pytest.mark.parametrize("changed", [range(8), [4]], ids=["all", "one"])
+@pytest.mark.slow
 def test_a_sender_of_single_images_can_replace_a_series(bench, changed):
     old = series()
     new = [with_other_pixels(image) if number in changed else image for number, image in enumerate(old)]

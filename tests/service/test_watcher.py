@@ -118,6 +118,7 @@ def test_a_file_that_was_given_its_length_before_its_content_is_taken_again(node
 
 
 @pytest.mark.parametrize("index", [0, 5])
+@pytest.mark.slow
 def test_a_full_length_copy_that_stalls_fails_the_job_by_its_slice_and_mends_it_when_whole(node, index):
     stack = make_stack(range(0, 36, 3), rows=64, columns=64, spacing_mm=(5, 5))
     is_body = np.hypot(*(voxel_centres_mm(stack)[..., :2] / (150, 100)).transpose(3, 0, 1, 2)) < 1
@@ -134,6 +135,7 @@ def test_a_full_length_copy_that_stalls_fails_the_job_by_its_slice_and_mends_it_
     assert node.state(images) == "done" and is_made_from(node.job(images), images)
 
 
+@pytest.mark.slow
 def test_changed_files_over_some_of_the_old_ones_are_never_contoured_with_the_rest(node):
     images = peers.series()
     save_images(node.inbox, images)
@@ -161,6 +163,7 @@ def test_a_scan_whose_only_file_never_comes_whole_is_a_failed_job(node):
     assert node.state(images) == "queued"
 
 
+@pytest.mark.slow
 def test_a_series_is_not_complete_in_the_moment_before_a_slow_correction_is_stored(node, monkeypatch):
     images = peers.series()
     last = save_images(node.inbox, images)[-1]
@@ -251,6 +254,7 @@ def test_on_a_full_disk_the_files_wait(tmp_path):
         assert node.state(images) == "queued"
 
 
+@pytest.mark.slow
 def test_a_whole_node_works_from_folder_to_folder_and_what_is_copied_back_starts_nothing(tmp_path):
     toml = """
         [[watched_folders]]
@@ -269,7 +273,8 @@ def test_a_whole_node_works_from_folder_to_folder_and_what_is_copied_back_starts
         shifted(exported(job["rtstruct_file"]), 4).save_as(tmp_path / "in/edited.dcm")
 
         def examined():
-            return len(returned := rig.job(images)["returned"]) == 2 and returned
+            returned = [each for each in rig.job(images)["returned"] if each["state"] != "waiting"]
+            return len(returned) == 2 and returned
 
         assert sorted(each["state"] for each in peers.wait_for(examined)) == ["measured", "unedited"]
         with node.job_log.read() as session:
