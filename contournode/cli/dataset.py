@@ -12,7 +12,7 @@ from contournode.errors import ContournodeError
 
 if TYPE_CHECKING:
     from contournode.datasets.building import ExportSummary
-    from contournode.datasets.index import Cohort, Split
+    from contournode.datasets.index import DatasetIndex, Split
 
 
 def dataset(
@@ -38,14 +38,14 @@ def dataset(
 
     Patients are split 70% for training, 10% for validation and 20% for testing, and keep their split on later runs.
     """
-    from contournode.datasets.building import read_export, split_cohort
+    from contournode.datasets.building import read_export, split_patients
     from contournode.datasets.export import find_pairs
-    from contournode.datasets.index import is_cohort, read_cohort, write_cohort
+    from contournode.datasets.index import has_index, read_index, write_index
     from contournode.datasets.synonyms import SYNONYMS, load_synonyms
     from contournode.model.label_map import parse_label_map
 
     label_map = parse_label_map(labels)
-    earlier = read_cohort(output) if is_cohort(output) else None
+    earlier = read_index(output) if has_index(output) else None
     export = find_pairs(exports, label_maps=label_maps)
     synonyms = load_synonyms(output)
     summary = read_export(export, synonyms, label_map, lambda name: print(plain(f"Reading {name}"), file=sys.stderr))
@@ -54,9 +54,9 @@ def dataset(
         raise ContournodeError("No patient can be used; export each CT with its RTSTRUCT, or as a NIfTI pair.")
     lists: dict[Split, str | None] = {"test": test, "validation": validation}
     named = {split: comma_list(text) for split, text in lists.items() if text is not None}
-    cohort = split_cohort(summary.patients, synonyms, earlier, named)
-    write_cohort(output, cohort)
-    _print_cohort(cohort)
+    index = split_patients(summary.patients, synonyms, earlier, named)
+    write_index(output, index)
+    _print_splits(index)
     print(plain(f"The data set is in {output}. It refers to the exported files, so leave them where they are."))
 
 
@@ -74,9 +74,9 @@ def _print_summary(summary: "ExportSummary", synonyms: Path) -> None:
         print(plain(f"To use one of these, add it to {synonyms}, or a value to --labels, and run this again."))
 
 
-def _print_cohort(cohort: "Cohort") -> None:
-    splits = [cohort.in_split(split) for split in ("training", "validation", "test")]
-    counts = [[name, *(sum(name in p.structures for p in split) for split in splits)] for name in cohort.structures]
+def _print_splits(index: "DatasetIndex") -> None:
+    splits = [index.in_split(split) for split in ("training", "validation", "test")]
+    counts = [[name, *(sum(name in p.structures for p in split) for split in splits)] for name in index.structures]
     print()
     print_table(["Structure", "Training", "Validation", "Test"], [*counts, ["All patients", *map(len, splits)]])
     print()

@@ -41,7 +41,7 @@ def evaluate(
 ) -> None:
     """Score models on a data set's test patients, and write a commissioning report."""
     from contournode.config import load_config
-    from contournode.datasets.index import read_cohort
+    from contournode.datasets.index import read_index
     from contournode.evaluation.candidates import find_candidates
     from contournode.evaluation.commissioning import evaluate_models, record_accuracy
     from contournode.evaluation.verdicts import Tolerances, Verdict, load_tolerances
@@ -52,7 +52,7 @@ def evaluate(
     contouring = load_config(config).contouring
     if record and contouring.crf == "off":
         raise ConfigError('A card describes the model with its CRF; record without crf = "off" in the config.')
-    cohort = read_cohort(dataset)
+    cohort = read_index(dataset)
     limits = Tolerances() if tolerances in ("", "default") else load_tolerances(Path(tolerances), cohort.structures)
     candidates = find_candidates(model or (), contouring)
     own_files.check(output / PAGE, output / TABLE, output / DOCUMENT)

@@ -64,14 +64,14 @@ def atlas(
     lungs and ranked by correlation; the best are deformed onto it by demons, down to 4 mm, and fused by STAPLE. A
     commercial atlas system may do better on thin structures.
     """
-    from contournode.datasets.index import read_cohort
+    from contournode.datasets.index import read_index
 
     with needing_extra("train", "A multi-atlas model"):
         from contournode.evaluation.atlas_building import build_atlas_model
 
     _check_new(output, name)
     build_atlas_model(
-        read_cohort(dataset),
+        read_index(dataset),
         output,
         name=name,
         labels=comma_list(structures),

@@ -11,7 +11,7 @@ import numpy as np
 from contournode.anatomy.catalogue import CATALOGUE
 from contournode.datasets.export import FoundPairs, Pair, Skipped
 from contournode.datasets.identity import identify, scan_digest
-from contournode.datasets.index import Cohort, CohortPatient, Split
+from contournode.datasets.index import DatasetIndex, DatasetPatient, Split
 from contournode.datasets.patient_files import ContouredCt, PatientData
 from contournode.datasets.splitting import assign_splits
 from contournode.datasets.synonyms import Synonyms
@@ -27,7 +27,7 @@ _SAMPLES = 5000
 
 @dataclass
 class ExportSummary:
-    patients: list[CohortPatient] = field(default_factory=list)
+    patients: list[DatasetPatient] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # on outlines that were not taken as they stand
     matched: dict[str, str] = field(default_factory=dict)  # ROI name to structure
@@ -51,7 +51,7 @@ def read_export(
     reader = _PairReader(
         synonyms, {int(value): synonyms.meaning(name) or name for value, name in labels.items()}, summary
     )
-    kept: dict[str, CohortPatient] = {}
+    kept: dict[str, DatasetPatient] = {}
     for pair in sorted(sorted(export.pairs, key=merit, reverse=True), key=lambda pair: pair.patient):
         try:
             if other := kept.get(pair.patient.casefold()):
@@ -64,14 +64,17 @@ def read_export(
     return summary
 
 
-def split_cohort(
-    patients: Sequence[CohortPatient], synonyms: Synonyms, earlier: Cohort | None, named: Mapping[Split, Sequence[str]]
-) -> Cohort:
+def split_patients(
+    patients: Sequence[DatasetPatient],
+    synonyms: Synonyms,
+    earlier: DatasetIndex | None,
+    named: Mapping[Split, Sequence[str]],
+) -> DatasetIndex:
     known = earlier.former_patients | {old.identity: old.split for old in earlier.patients} if earlier else {}
     identities = {patient.name: patient.identity for patient in patients}
     splits = assign_splits(identities, known, named)
     present = sorted({name for patient in patients for name in patient.structures})
-    return Cohort(
+    return DatasetIndex(
         structures=tuple(
             name for name in dict.fromkeys([*CATALOGUE, *synonyms.structures, *present]) if name in present
         ),
@@ -86,7 +89,7 @@ class _PairReader:
         self._synonyms, self._labels, self._summary = synonyms, labels, summary
         self._patient_by_scan: dict[str, str] = {}
 
-    def read(self, pair: Pair, roi_names: Sequence[str]) -> CohortPatient:
+    def read(self, pair: Pair, roi_names: Sequence[str]) -> DatasetPatient:
         paths = *pair.ct, pair.contours
         if not all(str(path).encode(errors="replace").decode() == str(path) for path in (*paths, *pair.doses)):
             raise ContournodeError("The name of one of its files or folders is not UTF-8; rename it.")
@@ -104,7 +107,7 @@ class _PairReader:
         if (first := self._patient_by_scan.setdefault(scan_digest(data.hu), pair.patient)) != pair.patient:
             raise ContournodeError(f"Its CT is the same as that of {first}; remove one of the two.")
         folder = Path(commonpath([path.parent for path in paths]))
-        return CohortPatient(
+        return DatasetPatient(
             name=pair.patient,
             identity=identify(pair.patient, data.hu),
             split="training",

@@ -15,7 +15,7 @@ INDEX = "dataset.json"
 Split = Literal["training", "validation", "test"]
 
 
-class CohortPatient(FrozenModel):
+class DatasetPatient(FrozenModel):
     name: str  # the Patient ID, or the name of a NIfTI pair; for the clinic's eyes only
     identity: str  # for `Manifest.patients`: it names nobody, and is safe as a file name
     split: Split
@@ -46,28 +46,28 @@ class CohortPatient(FrozenModel):
         return data
 
 
-class Cohort(FrozenModel):
+class DatasetIndex(FrozenModel):
     format: Literal[1] = 1
     structures: tuple[str, ...]  # those that at least one patient has, ours first
     open_ended: tuple[str, ...]  # unknown, not absent, above and below where they were drawn
-    patients: tuple[CohortPatient, ...]
+    patients: tuple[DatasetPatient, ...]
     former_patients: dict[str, Split] = Field(default_factory=dict)  # by identity, so that one who returns keeps theirs
 
-    def in_split(self, split: Split) -> list[CohortPatient]:
+    def in_split(self, split: Split) -> list[DatasetPatient]:
         return [patient for patient in self.patients if patient.split == split]
 
 
-def is_cohort(folder: Path) -> bool:
+def has_index(folder: Path) -> bool:
     return (folder / INDEX).is_file()
 
 
-def read_cohort(folder: Path) -> Cohort:
-    if not is_cohort(folder):
+def read_index(folder: Path) -> DatasetIndex:
+    if not has_index(folder):
         raise ConfigError(f"{folder} has no {INDEX}; name a folder that `contournode dataset` wrote.")
     with validating(folder / INDEX, "restore it"):
-        return Cohort.model_validate_json(read_text(folder / INDEX))
+        return DatasetIndex.model_validate_json(read_text(folder / INDEX))
 
 
-def write_cohort(folder: Path, cohort: Cohort) -> None:
+def write_index(folder: Path, index: DatasetIndex) -> None:
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    durable.write(folder / INDEX, (cohort.model_dump_json(indent=1) + "\n").encode())
+    durable.write(folder / INDEX, (index.model_dump_json(indent=1) + "\n").encode())

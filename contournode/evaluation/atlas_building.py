@@ -8,7 +8,7 @@ import numpy as np
 import SimpleITK
 
 from contournode.anatomy.structures import BODY
-from contournode.datasets.index import Cohort
+from contournode.datasets.index import DatasetIndex
 from contournode.datasets.patient_files import PatientData
 from contournode.datasets.resampling import mask_on
 from contournode.errors import ConfigError, ContournodeError
@@ -28,7 +28,13 @@ _CARD = Card(
 
 
 def build_atlas_model(
-    cohort: Cohort, folder: Path, *, name: str, labels: Sequence[str], registered: int, report: Callable[[str], None]
+    cohort: DatasetIndex,
+    folder: Path,
+    *,
+    name: str,
+    labels: Sequence[str],
+    registered: int,
+    report: Callable[[str], None],
 ) -> None:
     """Without `labels`, it takes every structure but the body. Where two overlap, the later one wins."""
     patients = cohort.in_split("training")

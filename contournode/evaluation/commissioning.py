@@ -6,7 +6,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 
 from contournode.datasets.identity import has_seen
-from contournode.datasets.index import Cohort, CohortPatient
+from contournode.datasets.index import DatasetIndex, DatasetPatient
 from contournode.dose.metrics import parse_metrics
 from contournode.errors import ConfigError, ContournodeError
 from contournode.evaluation.candidates import Candidate
@@ -23,7 +23,7 @@ _FEW_PATIENTS = 20
 class Evaluation:
     made: datetime
     candidates: Sequence[Candidate]
-    patients: Sequence[CohortPatient]
+    patients: Sequence[DatasetPatient]
     scoring: Scoring
     scores: Scores
     groups: dict[tuple[str, str], list[Score]]  # by structure and model
@@ -38,7 +38,7 @@ class Evaluation:
 
 
 def evaluate_models(
-    cohort: Cohort,
+    cohort: DatasetIndex,
     candidates: Sequence[Candidate],
     *,
     patterns: Sequence[str],
@@ -80,7 +80,7 @@ def evaluate_models(
     )
 
 
-def record_accuracy(evaluation: Evaluation, cohort: Cohort, cohort_name: str) -> None:
+def record_accuracy(evaluation: Evaluation, cohort: DatasetIndex, cohort_name: str) -> None:
     """Write the medians into each model's manifest and card, in place of any for a cohort of that name."""
     for candidate in evaluation.candidates:
         manifest, labels = candidate.manifest, labels_for(candidate, evaluation.scoring.structures)
@@ -111,7 +111,7 @@ def _accuracy(cohort_name: str, label: str, summary: Summary) -> Accuracy:
     )
 
 
-def _test_patients(cohort: Cohort, patterns: Sequence[str]) -> list[CohortPatient]:
+def _test_patients(cohort: DatasetIndex, patterns: Sequence[str]) -> list[DatasetPatient]:
     patients = cohort.in_split("test")
     if not patients:
         raise ConfigError("The data set has no test patient; name some with `contournode dataset --test`.")
@@ -124,9 +124,9 @@ def _test_patients(cohort: Cohort, patterns: Sequence[str]) -> list[CohortPatien
 
 
 def _cautions(
-    cohort: Cohort,
+    cohort: DatasetIndex,
     candidates: Sequence[Candidate],
-    patients: Sequence[CohortPatient],
+    patients: Sequence[DatasetPatient],
     groups: dict[tuple[str, str], list[Score]],
 ) -> list[str]:
     cautions = []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from contournode.anatomy.structures import Structure
-from contournode.datasets.index import CohortPatient
+from contournode.datasets.index import DatasetPatient
 from contournode.dose import dose_table, outlines_of, read_dose
 from contournode.errors import ContournodeError
 from contournode.geometry.contours import Contour, Roi
@@ -19,7 +19,7 @@ class DosePair(NamedTuple):
 class PatientDose:
     """A dose that cannot be used costs only its own figures, and `notes` says why."""
 
-    def __init__(self, patient: CohortPatient, metrics: str) -> None:
+    def __init__(self, patient: DatasetPatient, metrics: str) -> None:
         self._metrics, self._dose = metrics, None
         self.notes: list[str] = []
         try:

@@ -10,7 +10,7 @@ import numpy as np
 
 from contournode.anatomy.structures import structure_named
 from contournode.datasets.identity import identify
-from contournode.datasets.index import CohortPatient
+from contournode.datasets.index import DatasetPatient
 from contournode.datasets.patient_files import PatientData
 from contournode.datasets.resampling import mask_on
 from contournode.errors import ContournodeError
@@ -80,7 +80,7 @@ def labels_for(candidate: Candidate, names: Sequence[str]) -> dict[str, str]:
 
 def score_patients(
     candidates: Sequence[Candidate],
-    patients: Sequence[CohortPatient],
+    patients: Sequence[DatasetPatient],
     scoring: Scoring,
     report: Callable[[str, str], None],
 ) -> Scores:
@@ -135,7 +135,7 @@ def _score(
     return replace(score, doses=dose.compare(name, both[0], both[1], data.stack))
 
 
-def _read(patient: CohortPatient, candidates: Sequence[Candidate]) -> PatientData:
+def _read(patient: DatasetPatient, candidates: Sequence[Candidate]) -> PatientData:
     try:
         data = patient.read()
     except ContournodeError as error:

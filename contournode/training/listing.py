@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from contournode.datasets.index import CohortPatient, is_cohort, read_cohort
+from contournode.datasets.index import DatasetPatient, has_index, read_index
 from contournode.datasets.patient_files import DrawnAs
 from contournode.errors import ConfigError, ContournodeError
 from contournode.formats.dicom.series import files_in
@@ -25,7 +25,7 @@ class Listed:
     mr: Path | None = None
 
     @classmethod
-    def of(cls, patient: CohortPatient, recipe: Recipe, mr: Path | None = None) -> "Listed":
+    def of(cls, patient: DatasetPatient, recipe: Recipe, mr: Path | None = None) -> "Listed":
         *ct, contours = patient.files
         return cls(patient.name, patient.identity, recipe.sources[0], ct, contours, patient.structures, mr)
 
@@ -34,7 +34,7 @@ def list_patients(
     data: Path, recipe: Recipe, report: Callable[[str], None], structures: Sequence[str], mr: Path | None
 ) -> tuple[list[Listed], TrainingSplit | None]:
     """With what a data set decides in place of the recipe, if `data` is one."""
-    if is_cohort(data):
+    if has_index(data):
         return _of_data_set(data, recipe, report, structures, mr)
     if not recipe.sources or structures or mr:
         raise ConfigError(f"{data} is not a data set; give --data the folder that `contournode dataset` wrote.")
@@ -67,7 +67,7 @@ def _of_sources(data: Path, recipe: Recipe) -> list[Listed]:
 def _of_data_set(
     data: Path, recipe: Recipe, report: Callable[[str], None], structures: Sequence[str], mr: Path | None
 ) -> tuple[list[Listed], TrainingSplit]:
-    cohort = read_cohort(data)
+    cohort = read_index(data)
     selection = select(cohort, recipe, structures, mr)
     for patient in cohort.in_split("test"):
         require_unseen(recipe, patient.name, *patient.known_as)

@@ -10,7 +10,7 @@ from contournode.model.stage import FrozenModel
 from contournode.training.recipe import DATA_SET, Recipe, RecipeSource
 
 if TYPE_CHECKING:
-    from contournode.datasets.index import Cohort
+    from contournode.datasets.index import DatasetIndex
 
 
 class TrainingSplit(FrozenModel):
@@ -42,7 +42,9 @@ class TrainingSplit(FrozenModel):
         return {label: value for label, value in by_label.items() if label in self.labels}
 
 
-def select(cohort: "Cohort", recipe: Recipe, structures: Sequence[str] = (), mr: Path | None = None) -> TrainingSplit:
+def select(
+    cohort: "DatasetIndex", recipe: Recipe, structures: Sequence[str] = (), mr: Path | None = None
+) -> TrainingSplit:
     """A structure that no training patient has is dropped: nothing would keep it from spreading."""
     drawn = {name for patient in cohort.in_split("training") for name in patient.structures}
     if BODY.name in structures:

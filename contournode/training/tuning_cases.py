@@ -24,11 +24,11 @@ def cached_validation_cases(cache: Path, manifest: Manifest) -> list[Case]:
 
 def data_set_validation_cases(data: Path, manifest: Manifest) -> list[Case]:
     """Those whom the model was trained on are passed over: it is too sure of them to need a CRF."""
-    from contournode.datasets.index import read_cohort
+    from contournode.datasets.index import read_index
     from contournode.training.listing import Listed
     from contournode.training.preparing import read_patient
 
-    cohort = read_cohort(data)
+    cohort = read_index(data)
     open_ended = tuple(name for name in cohort.open_ended if name in manifest.labels)
     selection = TrainingSplit(labels=manifest.labels, open_ended=open_ended, validation=(), test=())
     recipe = selection.applied_to(load_recipe("cardiac" if are_substructures(manifest.labels) else "thoracic"))

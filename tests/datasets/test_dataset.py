@@ -9,7 +9,7 @@ from pydicom import dcmread
 
 from contournode.anatomy.catalogue import CATALOGUE
 from contournode.datasets.identity import identify, marks_of
-from contournode.datasets.index import read_cohort
+from contournode.datasets.index import read_index
 from contournode.datasets.splitting import assign_splits
 from contournode.datasets.synonyms import load_synonyms
 from contournode.geometry.grids import Grid
@@ -39,7 +39,7 @@ def export(tmp_path):
 def build(export, tmp_path, capsys):
     def build(*options, status=0):
         printed = run(capsys, "dataset", export, "-o", tmp_path / "set", *options, status=status)
-        return printed if status else (printed, {p.name: p for p in read_cohort(tmp_path / "set").patients})
+        return printed if status else (printed, {p.name: p for p in read_index(tmp_path / "set").patients})
 
     return build
 

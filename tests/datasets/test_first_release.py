@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from contournode.datasets.index import read_cohort
+from contournode.datasets.index import read_index
 from tests.datasets.test_dataset import GRID, label_values
 from tests.evaluation.exports import LEFT, MIDDLE, RIGHT, run, tiny_hu, write_nifti, write_patient
 
@@ -32,7 +32,7 @@ def stored(tmp_path):
 
 
 def test_it_is_read_and_evaluated(stored, tmp_path, capsys):
-    for seed, patient in enumerate(read_cohort(stored).patients):
+    for seed, patient in enumerate(read_index(stored).patients):
         data = patient.read()
         assert np.array_equal(np.sort(data.hu, axis=None), np.sort(tiny_hu(seed), axis=None))
         assert np.array_equal(data.masks["Lung_L"], label_values() == 1)
@@ -42,9 +42,9 @@ def test_it_is_read_and_evaluated(stored, tmp_path, capsys):
 
 
 def test_made_again_it_keeps_its_split_and_its_names_and_gains_new_structures(stored, tmp_path, capsys):
-    before = read_cohort(stored)
+    before = read_index(stored)
     run(capsys, "dataset", tmp_path / "export", "-o", stored, "--labels", "1=Lung_L")
-    after = read_cohort(stored)
+    after = read_index(stored)
     assert [(p.identity, p.split) for p in after.patients] == [(p.identity, p.split) for p in before.patients]
     assert before.structures == ("Lung_L", "Heart", "Thyroid")  # "Cord" was taken off the list
     assert after.structures == ("Lung_L", "Heart", "A_Aorta", "Thyroid")

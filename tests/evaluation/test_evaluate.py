@@ -10,7 +10,7 @@ import pytest
 
 from contournode.anatomy.catalogue import CATALOGUE
 from contournode.config import ContouringConfig
-from contournode.datasets.index import read_cohort
+from contournode.datasets.index import read_index
 from contournode.evaluation.candidates import find_candidates
 from contournode.formats.dicom.series import read_scan
 from contournode.geometry.contours import rasterise
@@ -117,7 +117,7 @@ def test_a_finer_label_map_in_another_orientation_is_scored_and_recorded(thorax,
     (row,) = read_manifest(model).accuracy
     assert (row.cohort, row.structure, row.patients, row.left_out) == ("Our clinic", "Heart", 1, 0)
     assert "| Our clinic | Heart | 1 | 0 | 1.000 |" in (model / "MODEL_CARD.md").read_text()
-    (public,) = (patient for patient in read_cohort(tmp_path / "set").patients if patient.name == "4D-Lung-113")
+    (public,) = (patient for patient in read_index(tmp_path / "set").patients if patient.name == "4D-Lung-113")
     assert public.identity.split("+")[1] in read_manifest(model).patients.scans
 
 
@@ -125,7 +125,7 @@ def test_a_finer_label_map_in_another_orientation_is_scored_and_recorded(thorax,
 def test_a_patient_that_the_model_has_seen_is_refused(model, tmp_path, capsys, disguise):
     write_patient(tmp_path / "first", "Smith-1", 0)
     run(capsys, "dataset", tmp_path / "first", "-o", tmp_path / "first-set")
-    identity = read_cohort(tmp_path / "first-set").patients[0].identity
+    identity = read_index(tmp_path / "first-set").patients[0].identity
     edit(model, patients=Patients(validation=(identity,)) if disguise == "none" else Patients(training=(identity,)))
     if disguise == "NIfTI":
         grid = Grid((0, 0, 0), (3, 10, 10), (6, 16, 16))

@@ -9,7 +9,7 @@ from pydicom import Dataset, dcmread
 from typer.testing import CliRunner
 
 from contournode.cli.main import app
-from contournode.datasets.index import read_cohort
+from contournode.datasets.index import read_index
 from contournode.errors import ContournodeError
 from contournode.service.retention import delete_expired_images
 from contournode.service.review.corrections import MAX_STARTS, Corrections
@@ -269,7 +269,7 @@ def test_a_kept_case_outlives_the_images_and_is_read_as_a_data_set_and_edits_are
 
     (case,) = node.data.corrected.glob(f"{node.job(kept)['id']:06d}*")
     CliRunner().invoke(app, ["dataset", str(case), "-o", str(tmp_path)], catch_exceptions=False)
-    (patient,) = read_cohort(tmp_path).patients
+    (patient,) = read_index(tmp_path).patients
     assert (patient.name, len(patient.ct), set(patient.structures)) == ("KEPT", 8, {"Heart", "SpinalCord"})
     assert dcmread(patient.folder / patient.contours).ROIContourSequence == latest.ROIContourSequence
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from contournode.config import ContouringConfig
-from contournode.datasets.index import read_cohort
+from contournode.datasets.index import read_index
 from contournode.model.folder import BUNDLED, load_model, read_manifest
 from contournode.training.history import HISTORY, read_history
 from tests.evaluation.exports import LEFT, MIDDLE, RIGHT, run, write_patient
@@ -59,7 +59,7 @@ def test_a_data_set_becomes_a_model_that_one_line_puts_into_service(capsys):
     folder = ContouringConfig.model_validate(tomllib.loads(printed.splitlines()[-1]), context=Path("/")).extra_models[0]
     manifest = load_model(folder, CPU).manifest
     assert manifest.labels == ("Lung_L", "Lung_R", "Airway")
-    identities = {patient.name: patient.identity for patient in read_cohort(Path("set")).patients}
+    identities = {patient.name: patient.identity for patient in read_index(Path("set")).patients}
     assert set(manifest.patients.training) == {identities["ANNA"], identities["BERT"]}
     assert manifest.patients.validation == (identities["VERA"],)
     assert len(read_history(Path("run"))) == 2 and Path("run/curves.png").exists()
