@@ -5,7 +5,7 @@ import numpy as np
 from contournode.agatston import CalciumCaution, CalciumScore
 from contournode.anatomy.structures import STRUCTURES, Structure
 from contournode.geometry.tracing import trace
-from contournode.results import DrawnStructure, Flag, Note, NoteKind, StructureSet
+from contournode.results import DrawnStructure, Flag, FlagKind, Note, NoteKind, StructureSet
 from tests.ct_files import make_images, make_stack, voxel_centres_mm
 from tests.service.faulty import FaultyContourer
 
@@ -35,7 +35,7 @@ class SceneContourer(FaultyContourer):
     def _draw(self, scan, template, **_):
         self.think(scan)
         parts = {HEART: BALL_HU, PIPE: PIPE_HU, Structure("GTV", "GTV", "", (255, 0, 0)): 3000}
-        flags = {PIPE: (Flag(PIPE.name, "pieces", "It has a hole.", FLAGGED_Z_MM),)}
+        flags = {PIPE: (Flag(PIPE.name, FlagKind.PIECES, "It has a hole.", FLAGGED_Z_MM),)}
         structures = [
             DrawnStructure(
                 part,
@@ -46,7 +46,8 @@ class SceneContourer(FaultyContourer):
             )
             for part, hu in parts.items()
         ]
-        note, flag = Note(None, NoteKind.SCAN, "A note for the reviewer."), Flag(None, "thick", "Thick slices.")
+        note = Note(None, NoteKind.SCAN, "A note for the reviewer.")
+        flag = Flag(None, FlagKind.THICK_SLICES, "Thick slices.")
         return StructureSet(
             scan.stack, structures, "scene", (note,), scan_flags=(flag,), stage_seconds={"draw": 1.5}, calcium=CALCIUM
         )

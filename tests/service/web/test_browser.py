@@ -29,7 +29,8 @@ def browser():
 
 @pytest.fixture
 def page(browser, served):
-    with visiting(browser, served.url, served.password) as page:
+    # Twice as fine, so that every outline fills some pixels with its own colour.
+    with visiting(browser, served.url, served.password, device_scale_factor=2) as page:
         yield page
 
 

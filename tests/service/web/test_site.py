@@ -215,10 +215,10 @@ def test_health_and_metrics_follow_the_node_and_name_no_patient(tmp_path, monkey
             ("results_total",): 1,
             ("flagged_results_total",): 1,
             ("failures_total",): 1,
-            ("contouring_seconds_total",): 2,
             ("worker_ready",): 1,
         }
         assert expected.items() <= metrics().items()
+        assert metrics()["contouring_seconds_total",] == pytest.approx(sum(job["stage_seconds"].values()))
         text = served.get("/metrics").text
         assert "secret" not in text.lower() and job["series_uid"] not in text
         wait_for(lambda: "not delivering" in served.get("/").text)
