@@ -66,8 +66,8 @@ def test_the_three_views_hang_radiologically_with_each_contour_on_its_organ(page
     for plane, letters, corner in [("axial", "RLAP", 1), ("coronal", "RLSI", 1), ("sagittal", "APSI", -1)]:
         outline, organ = places_of(page, plane, HEART.color), places_of(page, plane, 191)
         assert (np.sign(outline) == (corner, -1)).all()
-        middle = (outline.min(axis=0) + outline.max(axis=0)) / 2
-        assert middle == pytest.approx(np.median(organ, axis=0), abs=0.01)
+        middles = [(each.min(axis=0) + each.max(axis=0)) / 2 for each in (outline, organ)]
+        assert middles[0] == pytest.approx(middles[1], abs=0.01)
         assert "".join(page.locator(f"#{plane} .letter").all_inner_texts()) == letters
 
 
