@@ -94,7 +94,7 @@ class StageRecipe(Stage):
     learning_rate: PositiveFloat = 0.003
     optimiser: Literal["muon", "adam"] = "muon"
     loss: Loss = "both"
-    bfloat16_on_cpu: bool = False  # twice as fast on a processor that has it, and far slower on one that has not
+    bfloat16_on_cpu: bool = False  # quicker on a processor that has it, and far slower on one that has not
     encoder_weights: str = "timm/vgg16.tv_in1k"  # for VGG16: a safetensors file, or a model on Hugging Face
     validations: PositiveInt = 6
     source_shares: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # 1 for a source that is not named

@@ -53,6 +53,38 @@ def test_a_still_patch_is_the_scan_itself_with_air_and_no_labels_past_its_edge()
     assert (batch.hu[0, 0, :3] == AIR_HU).all() and batch.allowed[0, :, :3].all()
 
 
+def still_patch(labels=LABELS, **limits):
+    case = make_case()
+    patient = CachedPatient(
+        case, Volume(torch.from_numpy(np.stack([case.labels == 1, case.labels == 2])).float(), GRID)
+    )
+    keys = stage_keys(
+        spacing_mm=(3, 3, 3), patch=(20, 20, 40), augmentation=STILL | PLAIN | {"prior_shift_mm": 0} | limits
+    )
+    views = [(patient, GRID.corners_mm().mean(axis=0))] * 8
+    return PatchSampler([patient], labels, StageRecipe.model_validate(keys)).batch(np.random.default_rng(0), views)
+
+
+def test_a_mirrored_patch_swaps_the_labels_of_a_pair_and_of_no_others():
+    plain, pair = still_patch(), still_patch(("Kidney_L", "Kidney_R"), mirror_probability=1)
+    assert torch.allclose(pair.hu, plain.hu.flip(-1), atol=0.01)
+    assert torch.equal(pair.labels == 2, plain.labels.flip(-1) == 1) and (pair.labels == 2).any()
+    assert torch.equal(pair.allowed, plain.allowed[:, [0, 2, 1]].flip(-1))
+    assert torch.allclose(pair.prior, plain.prior[:, [1, 0]].flip(-1), atol=1e-4)
+    assert torch.equal(still_patch(("Liver", "Kidney_R"), mirror_probability=1).labels, plain.labels.flip(-1))
+
+
+def test_dropping_the_shoulders_lowers_the_sides_and_leaves_the_midline():
+    wide = Grid.centred((0, 0, 0), (3, 3, 3), (60, 40, 120))
+    heights = np.broadcast_to(wide.heights_mm[:, None, None], wide.shape).astype(np.int16)
+    case = replace(make_case(), hu=heights, grid=wide)
+    patient, limits = CachedPatient(case, None), STILL | PLAIN | {"shoulder_drop_mm": 40}
+    patches = sampler([patient], spacing_mm=(3, 3, 3), patch=(4, 4, 108), augmentation=limits)
+    seen_mm = patches.batch(np.random.default_rng(0), [(patient, np.zeros(3))] * 80).hu[:, 0].mean((1, 2))
+    assert seen_mm[:, 54].abs().max() < 0.5
+    assert 25 < seen_mm[:, [0, -1]].max() <= 40.5 and seen_mm.min() > -0.5
+
+
 def test_turns_and_shifts_keep_to_their_axes_and_limits():
     limits = Augmentation.model_validate(STILL | {"rotation_degrees": (30, 0, 0), "shift_mm": (30, 0, 0)})
     random = np.random.default_rng(0)
