@@ -13,6 +13,7 @@ from contournode.storage.tables import Job
 
 _MAX_WORDS = 16
 _NOT_TYPED = re.compile(r"[^a-z0-9 ]")
+_BETWEEN_WORDS = re.compile(r"[,^]|(?<=\D)-(?=\D)")  # the hyphen of a double name, but not that of an ID
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å": "aa"})
 
 
@@ -38,7 +39,7 @@ class Search:
     def conditions(self) -> list[ColumnElement[bool]]:
         patient = Job.patient_id + " " + func.coalesce(Job.patient_name, "")
         conditions = between(Job.created_at, self.since, self.until)
-        for word in re.sub(r"[,^-]", " ", self.patient).split()[:_MAX_WORDS]:
+        for word in _BETWEEN_WORDS.sub(" ", self.patient).split()[:_MAX_WORDS]:
             # A word with no letter or digit folds to nothing, which every name holds.
             place = func.instr(func.spellings(patient), folded(word)) if folded(word) else func.instr(patient, word)
             conditions.append(place > 0)

@@ -13,6 +13,7 @@ PATIENTS = {
     "RT-4": "Müller-Weiß^Zoë",
     "RT-5": "Иванов^Пётр",
     "RT/6": "Yamada^Tarou=山田^太郎",
+    "RT-21": "Roe",
     "#": None,
 }
 

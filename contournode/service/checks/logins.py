@@ -34,7 +34,7 @@ def _check_accounts(config: Config) -> Check:
         verdict: Literal["ok", "warning"] = "ok" if config.web.is_loopback else "warning"
         return Check(verdict, "accounts", f"{where}; `contournode accounts add` replaces it with named accounts.")
     if roles := Counter(account.role for account in accounts.all()):
-        return Check("ok", "accounts", f"Local accounts: {', '.join(f'{n} to {role}' for role, n in roles.items())}.")
+        return Check("ok", "accounts", f"By role: {', '.join(f'{role} {n}' for role, n in roles.items())}.")
     if config.web.ldap:
         return Check("ok", "accounts", "There are no local accounts, so signing in always needs the directory.")
     return Check("warning", "accounts", "There are none, so nobody can sign in; run `contournode accounts add NAME`.")

@@ -56,7 +56,7 @@ class Sessions:
                 session.tag = earlier.tag
         with self._lock:
             self._open[session.token] = session
-        self._record(session, f"signed in, to {identity.role}")
+        self._record(session, f"signed in with the role {identity.role}")
         return session
 
     def find(self, token: str) -> LoginSession | None:

@@ -123,7 +123,7 @@ def _of_script() -> Identity | None:
     if _is_browser() or not (offer and offer.type == "basic" and offer.password):
         return None
     identity = sessions.authenticator.authenticate(offer.username or "", offer.password, place())
-    who, action = audit.Who(identity.name, place()), f"signed in by HTTP Basic, to {identity.role}"
+    who, action = audit.Who(identity.name, place()), f"signed in by HTTP Basic with the role {identity.role}"
     audit.record_event(node.job_log, who, AuditKind.SIGN_IN, action, once_a_visit=True)
     g.login = None
     return identity
