@@ -1,5 +1,6 @@
 """`contournode backup` and `contournode restore`."""
 
+import os
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -43,8 +44,10 @@ def backup(
         raise ConfigError(f"{file} is inside the data folder, and would be lost with it; choose another disk.")
     if not file.parent.is_dir():
         raise ConfigError(f"The folder {file.parent} does not exist; make it, or mount its share.")
-    with own_files.replacing(file) as draft, durable.replacing(draft) as archive:
+    with own_files.replacing(file) as draft, durable.create_private(draft) as archive:
         count = write_backup(data, config, archive)
+        archive.flush()
+        os.fsync(archive.fileno())
     print(plain(f"Backed up {count:,} files ({file.stat().st_size / 1e6:,.0f} MB) in {file}"))
 
 

@@ -27,6 +27,18 @@ _DIGESTS = "backup-digests.json"  # the last member, so that an archive that was
 _MIB = 1024 * 1024
 
 
+class _DigestingReader:
+    """The digest is of what goes into the archive: a file of the user's, such as a log, may grow meanwhile."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.digest = hashlib.sha256()
+
+    def read(self, size: int) -> bytes:
+        self.digest.update(content := self._file.read(size))
+        return content
+
+
 def write_backup(data: DataFolder, config_file: Path | None, archive: IO[bytes]) -> int:
     """Return the number of files."""
     if not data.database.exists():
@@ -38,9 +50,8 @@ def write_backup(data: DataFolder, config_file: Path | None, archive: IO[bytes])
         for file in sorted(each for each in folder.rglob("*") if each.is_file()):
             name = file.relative_to(folder).as_posix()
             with file.open("rb") as content:
-                digests[name] = hashlib.file_digest(content, "sha256").hexdigest()
-                content.seek(0)
-                tar.addfile(tar.gettarinfo(file, name), content)
+                tar.addfile(tar.gettarinfo(file, name), reader := _DigestingReader(content))
+            digests[name] = reader.digest.hexdigest()
         last, listing = tarfile.TarInfo(_DIGESTS), json.dumps(digests).encode()
         last.size, last.mode = len(listing), 0o600
         tar.addfile(last, io.BytesIO(listing))

@@ -95,6 +95,20 @@ def test_a_restore_is_private_has_the_config_and_overwrites_nothing(backup, caps
     assert not any(each.stat().st_mode & 0o077 for each in (backup, Path("other"), *Path("other").rglob("*")))
 
 
+def test_a_file_that_changes_while_it_is_read_spoils_no_backup(backup, tmp_path):
+    (log := Path("data/node.log")).write_bytes(bytes(3 * 2**20))
+
+    class Meddling(io.BytesIO):
+        def write(self, content):
+            with log.open("r+b") as file:
+                file.seek(-1, 2)
+                file.write(b"more")
+            return super().write(content)
+
+    write_backup(DataFolder(tmp_path / "data"), None, archive := Meddling())
+    assert restore_backup(io.BytesIO(archive.getvalue()), DataFolder(tmp_path / "other")) == 3
+
+
 def escaping(_content):
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
         tar.addfile(tarfile.TarInfo("../../escaped"))
