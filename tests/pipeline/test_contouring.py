@@ -102,9 +102,9 @@ def test_all_that_the_bundled_models_allow_is_drawn_in_the_catalogues_order(draw
 def test_the_organs_agree_with_the_clinicians(scan, masks):
     drawn = read_masks(shared_data("contoured/LUNG1-007/rtstruct.dcm"), scan)
     reference = {standard_name(name): mask for name, mask in drawn.items()}
-    for name, least in {"Lung_L": 0.94, "Lung_R": 0.94, "Heart": 0.8}.items():
+    for name, least in {"Lung_L": 0.965, "Lung_R": 0.963, "Heart": 0.82}.items():
         assert dice(reference[name], masks[name]) > least, name
-    for name, least in {"Esophagus": 0.6, "SpinalCord": 0.8}.items():
+    for name, least in {"Esophagus": 0.83, "SpinalCord": 0.885}.items():
         assert dice(*within_reference_ends(reference[name], masks[name], scan.stack, inset_mm=10)) > least, name
 
 
