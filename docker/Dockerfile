@@ -28,7 +28,9 @@ RUN pip install --no-cache-dir --constraint constraints.txt ".[ldap]"
 FROM base AS node
 LABEL org.opencontainers.image.title="contournode"
 ENV CONTOURNODE_CONFIG=/etc/contournode/contournode.toml
-RUN apt-get update && apt-get install -y --no-install-recommends libldap-2.5-0 && rm -r /var/lib/apt/lists/*
+# The fonts are for Chinese, Japanese and Korean names in the PDF report.
+RUN apt-get update && apt-get install -y --no-install-recommends fonts-noto-cjk libldap-2.5-0 \
+    && rm -r /var/lib/apt/lists/*
 RUN groupadd --gid 10001 contournode \
     && useradd --uid 10001 --gid 10001 --no-create-home --home-dir /var/lib/contournode \
         --shell /usr/sbin/nologin contournode \

@@ -64,4 +64,13 @@ def report_html(report: Json, patient: str | None = None) -> str:
 
 
 def report_pdf(report: Json, patient: str | None = None) -> bytes:
-    return typeset(with_heading(report, patient), plot_svg(report["curves"], has_legend=False))
+    return typeset(_printable(with_heading(report, patient)), plot_svg(report["curves"], has_legend=False))
+
+
+def _printable(value: Any) -> Any:
+    """No font has the control characters that a name may hold."""
+    if isinstance(value, dict):
+        return {key: _printable(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_printable, value))
+    return plain(value) if isinstance(value, str) else value

@@ -33,9 +33,12 @@ def test_the_chart_report_names_the_patient_only_when_asked_and_in_any_script(fi
     out = tmp_path / "report"
     run(capsys, "dose", *files, "--protocol", "lung_sbrt_5", "-o", out, "--name-patient", status=3)
     pages, html = pdf_pages(out / "report.pdf"), (out / "report.html").read_text()
-    wanted = ("Łukasz", "Ωμέγα", "Иван", "山田", "김", "สมชาย", "ID-4711", "RUL", "second-hand", "unknown", "Signature")
+    wanted = ("Łukasz", "Ωμέγα", "Иван", "สมชาย", "ID-4711", "RUL", "second-hand", "unknown", "Signature")
     assert [word for word in wanted if word not in " ".join(pages) or word not in html] == []
     assert len(pages) <= 2
+    for letter in "山김":  # whether or not this machine has their fonts
+        assert letter in html
+        assert letter in pages[0] or f"U+{ord(letter):X}" in pages[0]
     assert "Heart" in {row["structure"] for row in csv.DictReader((out / "protocol.csv").open(encoding="utf-8-sig"))}
 
     run(capsys, "dose", *files, "-o", out)
@@ -44,3 +47,14 @@ def test_the_chart_report_names_the_patient_only_when_asked_and_in_any_script(fi
     assert not (out / "protocol.csv").exists()
     written = [text, *(path.read_text("utf-8") for path in out.glob("*") if path.suffix in (".html", ".csv", ".svg"))]
     assert not any(word in each for each in written for word in ("Łukasz", "4711"))
+
+
+def test_a_character_that_no_font_has_is_given_by_its_number_with_a_warning(tmp_path, capsys):
+    person = {"PatientName": "Ana\U00018b05^Zoë", "SpecificCharacterSet": "ISO_IR 192"}  # Khitan
+    files = (
+        write_structures(tmp_path / "set.dcm", {"A\x01B": box()}, **person),
+        write_dose(tmp_path / "d.dcm", **person),
+    )
+    run(capsys, "dose", *files, "-o", tmp_path / "report", "--name-patient")
+    text = pdf_pages(tmp_path / "report" / "report.pdf")[0]
+    assert [words for words in ("Ana[U+18B05], Zoë", "no font", "A\\x01B") if words not in text] == []

@@ -5,7 +5,7 @@
 #let fills = (variation: rgb("#fff0c2"), unknown: rgb("#e3e6ea"), failed: rgb("#f6c3bf"))
 
 #set document(title: title)
-#set text(font: ("FiraGO", "Noto Sans CJK JP"), size: 8pt)
+#set text(font: "FiraGO", size: 8pt)
 #set par(spacing: 0.8em, leading: 0.5em)
 // The margins leave room to print it on US Letter too.
 #set page(paper: "a4", margin: (x: 16mm, top: 14mm, bottom: 22mm), footer: context text(size: 7pt, fill: quiet, grid(
@@ -36,7 +36,7 @@
 #grid(columns: (auto, 1fr), column-gutter: 1.4em, row-gutter: 0.55em,
   ..report.facts.map(((name, value)) => (text(fill: quiet, name), value)).flatten())
 
-#let cautions = report.cautions + if checks == none { () } else { checks.warnings }
+#let cautions = report.font_cautions + report.cautions + if checks == none { () } else { checks.warnings }
 #if cautions != () {
   block(width: 100%, fill: rgb("#fff6dd"), stroke: (left: 2pt + rgb("#d99a00")), inset: 5pt, cautions.join(linebreak()))
 }
