@@ -19,12 +19,12 @@ class SheetRow:
     cells: list[str]  # without the spaces around them, or the marks by which people keep leading zeros
 
 
-def read_sheet(path: Path) -> list[SheetRow]:
+def read_sheet(path: Path, *, or_windows: bool = False) -> list[SheetRow]:
     """The rows of a CSV file as any spreadsheet saves it, less empty ones and comments. Raises ConfigError."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise ConfigError(f"{path} is a workbook; save its sheet as CSV UTF-8.")
     try:
-        text = read_text(path)
+        text = read_text(path, or_windows=or_windows)
     except OSError as error:
         raise ConfigError(f"Cannot read {path} ({error.strerror}); correct the path or its permissions.") from None
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter_of(text), skipinitialspace=True)

@@ -35,13 +35,18 @@ def shortened(words: str, length: int = 400) -> str:
     return words if len(words) <= length else f"{words[: length // 2]}...{words[-length // 2 :]}"
 
 
-def read_text(path: Path, *, max_bytes: int = MAX_BYTES) -> str:
-    """UTF-8 or UTF-16, with or without a byte order mark."""
+def read_text(path: Path, *, max_bytes: int = MAX_BYTES, or_windows: bool = False) -> str:
+    """UTF-8 or UTF-16, with or without a byte order mark.
+
+    `or_windows` also allows Windows-1252. Other code pages pass for that, so it is for files in which a misread letter
+    does no harm.
+    """
     with path.open("rb") as file:
         content = file.read(max_bytes + 1)
     if len(content) > max_bytes:
         raise ConfigError(f"{path} is over {max_bytes:,} bytes; check that it is the right file.")
-    if encoding := chardet.detect(content, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]:
+    encodings = (*_ENCODINGS, "cp1252") if or_windows else _ENCODINGS
+    if encoding := chardet.detect(content, include_encodings=encodings, no_match_encoding="utf-8")["encoding"]:
         with suppress(UnicodeDecodeError):
             return content.decode(encoding)
     raise ConfigError(f"{path} is not Unicode text; save it as UTF-8.")

@@ -22,8 +22,8 @@ _HEADINGS = {  # in lower case and letters alone
     "metric": r"metrics?",
     "aim": r"aims?|goal",
     "limit": r"limits?",
-    "fractions": r"(numberof|noof|no|n)?(fractions?|fx)",
-    "alpha_beta": r"(alphabeta|\N{GREEK SMALL LETTER ALPHA}\N{GREEK SMALL LETTER BETA})(gy)?",
+    "fractions": r"((number|no|nr|num|n)(of)?|total)?(fractions?|fxs?|fr|fractionation)(n|number|count)?",
+    "alpha_beta": r"(alphabeta|[a\N{GREEK SMALL LETTER ALPHA}][bß\N{GREEK SMALL LETTER BETA}])(ratio)?(gy)?",
     "source": r"sources?",
 }
 _SIGNS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
@@ -111,7 +111,7 @@ def _rows(path: Path) -> tuple[dict[int, dict[str, str]], bool]:
     """Each line's cells by heading, and whether the file may be from where a comma marks decimals."""
     if path.stat().st_size > _MAX_BYTES:
         raise ConfigError(f"{path} is over {_MAX_BYTES:,} bytes; check that it is the right file.")
-    sheet = iter(read_sheet(path))
+    sheet = iter(read_sheet(path, or_windows=True))  # a misread name finds no ROI
     headings = next((row for row in sheet if {"structure", "metric"} <= set(_columns(row.cells))), None)
     if headings is None:
         raise ConfigError(f"{path} has no row of headings; start it with the line structure,metric,aim,limit.")
@@ -130,11 +130,11 @@ def _rows(path: Path) -> tuple[dict[int, dict[str, str]], bool]:
             )
         if _columns(cells) != columns:
             rows[row.line] = dict.fromkeys(_HEADINGS, "") | dict(zip(columns, cells, strict=False))
-    return rows, delimiter_of(read_text(path)) != ","
+    return rows, delimiter_of(read_text(path, or_windows=True)) != ","
 
 
 def _columns(cells: list[str]) -> list[str]:
-    keys = map(heading_key, cells)
+    keys = (heading_key(cell.replace("?/?", "a/b")) for cell in cells)  # Excel's plain CSV has no Greek
     return [next((name for name, form in _HEADINGS.items() if re.fullmatch(form, key)), "") for key in keys]
 
 
@@ -166,6 +166,8 @@ def _bound(text: str, metric: Metric, has_decimal_commas: bool) -> Bound | None:
     spelling = re.sub(r"(?<!\d)\s|\s(?!\d)|(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", text).casefold()
     for typed, sign in _RESPELT.items():
         spelling = spelling.replace(typed, sign)
+    if re.match(r"[?=][\d.]", spelling):
+        raise ValueError(f"has {brief(text)}, as when a plain CSV loses a sign; type <= or >=, or save it as CSV UTF-8")
     if (match := _BOUND.fullmatch(spelling)) is None:
         raise ValueError(
             f"has {brief(text)}, which is no aim or limit; write a sign and a number, as in <=20 or >=1500"

@@ -33,6 +33,11 @@ def rows(tmp_path, text, encoding="utf-8"):
             ),
             "utf-16",
         ),
+        (
+            "Structure;Metric;Aim;Limit;Nr of fx;Geprüft\r\n"
+            "Lungs\u2013GTV;V20Gy[%];<=30;<=37,5;30\u201335;Müller\r\nLungs;CV12,5Gy[cc];;>=1\xa0500 cm³;;\r\n",
+            "cp1252",
+        ),
     ],
 )
 def test_a_protocol_reads_the_same_from_any_spreadsheet(tmp_path, text, encoding):
@@ -47,6 +52,7 @@ def test_a_protocol_reads_the_same_from_any_spreadsheet(tmp_path, text, encoding
     [
         "Heart,Mean,,<=20",
         "Heart,Mean[Gy],,20",
+        "Heart,Mean[Gy],,?20",
         "Heart,Mean[Gy],,",
         "Heart,Mean[Gy],,<=2,5,x",
         "Heart,Mean[Gy],,<=2000",  # cGy
@@ -82,6 +88,15 @@ def test_a_bad_row_is_refused_by_its_line(tmp_path, row):
 def test_a_file_that_could_lose_or_misread_a_row_is_refused(tmp_path, text):
     with pytest.raises(ConfigError):
         rows(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("heading", "encoding"), [("\u03b1/\u03b2 (Gy)", "utf-8"), ("a/ß", "cp1252"), ("?/?", "cp1252")]
+)
+def test_names_and_the_heading_of_alpha_beta_survive_a_plain_csv(tmp_path, heading, encoding):
+    (tmp_path / "p.csv").write_bytes(f"{HEADINGS},{heading}\nŒsophage,Mean[EQD2Gy],,<=34,10".encode(encoding))
+    (row,) = read_protocol(tmp_path / "p.csv").constraints
+    assert (row.structure, row.alpha_beta_gy) == ("Œsophage", 10)
 
 
 def test_each_shipped_protocol_is_listed_printed_and_sourced(tmp_path, capsys):
