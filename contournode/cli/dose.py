@@ -55,7 +55,7 @@ def dose(
     ] = "",
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="REPORT", help="A folder for the report, as HTML, PDF and CSV files."),
+        typer.Option("--output", "-o", metavar="REPORT", help="A folder for the report, or one .pdf or .html file."),
     ] = None,
     name_patient: Annotated[
         bool, typer.Option("--name-patient", help="Put the patient's name and ID on the report.")
@@ -88,7 +88,7 @@ def dose(
         risk_factors=tuple(filter(None, map(str.strip, risk_factors.lower().split(",")))),
     )
     if output:
-        own_files.check(*(output / name for name in report_files(has_protocol=protocol is not None)))
+        own_files.check(*report_files(output, has_protocol=protocol is not None))
     planned = read_dose(doses, add_plans=add_plans, structures=structures)
     request.need_prescription(planned)
     table = request.measure(structures, planned)

@@ -17,8 +17,13 @@ def dvh_svg(table: DoseTable) -> str:
     return plot_svg(as_report(table)["curves"], every=True)
 
 
-def report_files(*, has_protocol: bool) -> list[str]:
-    return [PAGE, PDF, TABLE, DVHS, PLOT, *[CHECKS] * has_protocol]
+def _is_one_file(path: Path) -> bool:
+    return path.suffix.lower() in (".pdf", ".html") and not path.is_dir()
+
+
+def report_files(path: Path, *, has_protocol: bool) -> list[Path]:
+    names = PAGE, PDF, TABLE, DVHS, PLOT, *[CHECKS] * has_protocol
+    return [path] if _is_one_file(path) else [path / name for name in names]
 
 
 def write_dose_report(table: DoseTable, folder: AnyPath, *, name_patient: bool = False) -> None:
@@ -26,11 +31,18 @@ def write_dose_report(table: DoseTable, folder: AnyPath, *, name_patient: bool =
 
     Args:
         table: From `dose_table`.
-        folder: It is made if need be. Only an earlier report's unchanged files are replaced.
+        folder: It is made if need be. Only an earlier report's unchanged files are replaced. A name that ends
+            in .pdf or .html is that one file instead.
         name_patient: Put the patient's name and ID on the page and the PDF. Otherwise no file has them.
     """
     report = as_report(table)
     patient = patient_line(table.facts.patient_name, table.facts.patient_id) if name_patient else None
+    if _is_one_file(path := Path(folder)):
+        content = (
+            report_pdf(report, patient) if path.suffix.lower() == ".pdf" else report_html(report, patient).encode()
+        )
+        own_files.write_all(path.parent, {path.name: content})
+        return
     files = {
         PAGE: report_html(report, patient).encode(),
         PDF: report_pdf(report, patient),

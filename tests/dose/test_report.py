@@ -58,3 +58,9 @@ def test_a_character_that_no_font_has_is_given_by_its_number_with_a_warning(tmp_
     run(capsys, "dose", *files, "-o", tmp_path / "report", "--name-patient")
     text = pdf_pages(tmp_path / "report" / "report.pdf")[0]
     assert [words for words in ("Ana[U+18B05], Zoë", "no font", "A\\x01B") if words not in text] == []
+
+
+@pytest.mark.parametrize(("name", "start"), [("chart.pdf", b"%PDF"), ("chart.html", b"<!doctype")])
+def test_a_report_may_be_one_file(files, tmp_path, capsys, name, start):
+    run(capsys, "dose", *files, "-o", tmp_path / name)
+    assert (tmp_path / name).read_bytes().lower().startswith(start.lower())
