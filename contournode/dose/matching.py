@@ -81,6 +81,12 @@ def _meaning(name: str, among: Sequence[str] = ()) -> str | None:
     return _UNION_BY_KEY.get(spelling_key(name)) or organ_name(name, among)
 
 
+def _formula(name: str) -> list[str]:
+    """Alike for Lungs-GTV, Total lung - GTV and Lungs minus GTV."""
+    terms = re.split(r"(?i)-|[\s_](?:minus|sub)[\s_]", name)
+    return [_meaning(term.strip(" _")) or _key(term) for term in terms] if len(terms) > 1 else [name]
+
+
 def _spelt(own: Outlines) -> str:
     """Without the ROI number that is added to a name that repeats."""
     return re.sub(r" \(\d+\)$", "", own.plain_name)
@@ -102,9 +108,10 @@ class RoiFinder:
             try:
                 self._found[name] = self._match(name)
             except _NoMatchError as error:
-                ours = self._candidates(name)
-                is_ready_made = len(ours) == 1 and ours[0].is_automatic and error.caveat.kind is CaveatKind.MISSING
-                self._found[name] = RoiMatch((ours[0],)) if is_ready_made else error.caveat
+                made = [own for own in self._rois if own.rings and _formula(_spelt(own)) == _formula(name)]
+                made = [own for own in made if not own.is_automatic] or self._candidates(name)
+                is_ready_made = len(made) == 1 and error.caveat.kind is CaveatKind.MISSING
+                self._found[name] = RoiMatch((made[0],)) if is_ready_made else error.caveat
         return self._found[name]
 
     def _match(self, name: str) -> RoiMatch:

@@ -25,6 +25,7 @@ from contournode.results import FLAGGED, NoteKind, StructureSet
 
 _OFF_PLANE_MM = 0.25  # exports round their coordinates
 _TAIL_MM = 4  # networks tail off just short of a scan's end
+_REDRAWN_MM = 10  # an organ that has grown by less was only touched up
 _AUTOMATIC = "_auto"  # ends our name for a structure that the clinic has drawn too
 _CAVEATS: dict[str, CaveatKind] = {
     NoteKind.PARTIAL: CaveatKind.CUT,
@@ -157,6 +158,27 @@ def beside(clinics: Sequence[Outlines], ours: Sequence[Outlines]) -> list[Outlin
     return list(merged.values())
 
 
+def cut_as_before(corrected: Sequence[Outlines], automatic: Sequence[Outlines]) -> list[Outlines]:
+    """A planning system drops our mark of a cut organ. It is still cut off, unless someone has moved that end."""
+    cut = {own.standard_name or own.name: own for own in automatic if own.rings and own.is_cut}
+
+    def is_still_cut(own: Outlines) -> bool:
+        before = cut.get(own.standard_name or own.name)
+        if before is None or not own.rings or not own.is_parallel_to(before.axes[2]):
+            return False
+        ours, theirs = before.slabs.heights_mm, own.slabs.heights_mm
+        if before.cut_faces_mm:
+            faces_mm = np.array([face[0] @ before.axes[2] for face in before.cut_faces_mm])
+            return bool(np.any(np.abs(faces_mm[:, None] - theirs[[0, -1]]) <= _TAIL_MM))
+        return bool(ours[0] - _REDRAWN_MM <= theirs[0] and theirs[-1] <= ours[-1] + _REDRAWN_MM)
+
+    marked = Caveat(CaveatKind.CUT)
+    return [
+        replace(own, caveats=(marked, *own.caveats)) if not own.is_cut and is_still_cut(own) else own
+        for own in corrected
+    ]
+
+
 def is_body(outlines: Outlines) -> bool:
     return outlines.structure.interpreted_type == "EXTERNAL" or outlines.standard_name == "Body"
 
@@ -182,7 +204,7 @@ def _with_extent(own: Outlines, scan: Slabs | None) -> Outlines:
     areas = np.array([max((abs(signed_area(ring)) for ring in rings), default=0) for rings in own.rings])
     faces_mm = [
         np.insert(np.concatenate(own.rings[end]), 2, own.slabs.heights_mm[end], axis=1) @ own.axes
-        for end in cut_ends(areas, own.slabs, own.standard_name, scan, _TAIL_MM * own.is_cut)
+        for end in cut_ends(areas, own.slabs, own.standard_name, scan, _TAIL_MM * (own.is_cut or own.is_automatic))
     ]
     caveats = (Caveat(CaveatKind.CUT),) * bool(faces_mm and not own.is_cut) + own.caveats
     if missing_mm := gap_mm(areas, own.slabs, own.standard_name):

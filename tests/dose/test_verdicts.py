@@ -9,7 +9,8 @@ import pytest
 from pydicom import dcmread
 
 from contournode.dose import DoseRequest, read_dose, read_protocol, read_structures
-from contournode.dose.caveats import CaveatKind
+from contournode.dose.caveats import Caveat, CaveatKind
+from contournode.dose.outlines import cut_as_before
 from contournode.errors import ConfigError
 from tests.cli.running import run
 from tests.dose.files import box, circle, item, write_dose, write_plan, write_structures
@@ -75,6 +76,9 @@ def test_a_value_at_its_limit_is_compared_unrounded_and_shown_on_its_side(check,
         ({"Lung_L": LEFT, "Lung_R": RIGHT, "Lungs-GTV": [], "GTV": LEFT}, "Lungs-GTV", 20),
         ({"Lung_L": LEFT, "Lung_R": RIGHT, "Lungs-GTV_auto": LEFT, "GTV": LEFT}, "Lungs-GTV", 20),
         ({"Lung_L": LEFT, "Lung_R": RIGHT, "Lungs - GTV": LEFT, "GTV": LEFT}, "Lungs-GTV", 40),
+        ({"Total Lung - GTV": LEFT}, "Lungs-GTV", 40),
+        ({"Lungs minus GTV": LEFT, "Lungs-PTV": RIGHT}, "Lungs-GTV", 40),
+        ({"Lungs-PTV": LEFT, "Lung-GTV": LEFT}, "Lungs-GTV", CaveatKind.MISSING),
         ({"Lung L": LEFT, "Lung R": RIGHT, "Lungs_auto": LEFT}, "Lungs", 30),
         ({"PTV": box(x=(0, 20)), "GTV": box(x=(0, 10)), "PTV_GTV": RIGHT}, "PTV-GTV", 45),
         ({"A": LEFT, "B": box(x=(10, 25), z=np.arange(-8.3, 9, 1.1))}, "A-B", 35),
@@ -153,6 +157,18 @@ def test_our_own_mark_of_a_cut_organ_is_read_from_its_codes(tmp_path):
     ]
     stored.save_as(path)
     assert [own.is_cut for own in read_structures(path)] == [True, False]
+
+
+def test_an_organ_is_still_cut_after_a_planning_system_has_dropped_the_mark(tmp_path):
+    ours = read_structures(write_structures(tmp_path / "a.dcm", {"Breast_L": box(), "Cord": box(), "Heart": box()}))
+    ours = [replace(own, caveats=(Caveat(CaveatKind.CUT),) * (own.name != "Heart")) for own in ours]
+    edited = {"Left breast": box(x=(-9, 9)), "Cord": box(z=range(-4, 30, 2)), "Heart": box()}
+    corrected = read_structures(write_structures(tmp_path / "b.dcm", edited))
+    assert [own.is_cut for own in cut_as_before(corrected, ours)] == [True, False, False]
+    ours = read_structures(write_structures(tmp_path / "a.dcm", {"Body": BODY, "Esophagus": box(z=range(-10, 21, 2))}))
+    for top_mm, is_cut in ((18, True), (10, False)):  # the second was trimmed to its true end
+        edited = write_structures(tmp_path / "b.dcm", {"Esophagus": box(z=range(-10, top_mm + 1, 2))})
+        assert cut_as_before(read_structures(edited), ours)[0].is_cut == is_cut
 
 
 def test_a_grid_that_misses_part_of_a_structure_can_fail_it_but_never_pass_it(check):

@@ -205,7 +205,8 @@ class Doses:
             row = _unmeasured(dose.name, str(RecordNote(RecordReason.DELETED)))
         else:
             stack = stack_from_json(result.stack)
-            table = self._table(TableRequest(contours.path, stack, dose, *wanted, result.roi_names, clinic_set))
+            ours = automatic.path if contours.correction_id and automatic.path.exists() else None
+            table = self._table(TableRequest(contours.path, stack, dose, *wanted, result.roi_names, clinic_set, ours))
             row = MeasuredDose(measured_at=time.time(), correction_id=contours.correction_id, **vars(table))
             row.dose_digest, row.inputs_digest = _digest_of(dose), inputs_digest
             if table.problem and contours.correction_id and not contours.path.exists():

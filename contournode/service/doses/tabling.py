@@ -21,6 +21,7 @@ class TableRequest:
     protocol: DoseProtocol | None
     known_as: dict[str, str]
     clinic_set: Path | None = None  # whose ROIs come first
+    automatic: Path | None = None  # the set of which `structures` is a correction
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,15 @@ def start() -> tuple[None, Callable[[Path | TableRequest], object]]:
 def _measure(request: TableRequest) -> StoredTable:
     from contournode.dose import DoseRequest, dvh_svg, read_structures
     from contournode.dose.grids import load
-    from contournode.dose.outlines import beside
+    from contournode.dose.outlines import beside, cut_as_before
     from contournode.dose.wording import as_report
 
     wanted = DoseRequest(request.metrics or tuple(USUAL_METRICS.split(",")), request.protocol, conformity=True)
-    sets = dict.fromkeys(filter(None, (request.structures, request.clinic_set)), "The structure set")
+    sets = dict.fromkeys(filter(None, (request.structures, request.clinic_set, request.automatic)), "The structure set")
     with calling_files("The dose", sets):
         rois = read_structures(request.structures, request.stack, request.known_as)
+        if request.automatic:
+            rois = cut_as_before(rois, read_structures(request.automatic, request.stack, request.known_as))
         if request.clinic_set:
             rois = beside(read_structures(request.clinic_set, request.stack), rois)
         table = wanted.measure(rois, load(request.dose))
