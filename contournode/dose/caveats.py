@@ -37,6 +37,7 @@ class CaveatKind(StrEnum):
     FRACTIONS_UNKNOWN = auto()
     OTHER_FRACTIONS = auto()
     NO_EQD2 = auto()
+    INEXACT_EQD2 = auto()
     PHYSICAL_OR_EQD2 = auto()
     FAILS_IN_PART = auto()
     RANGE_CROSSES_LIMIT = auto()
@@ -62,7 +63,7 @@ _WORDS = {
     CaveatKind.RANGE_OUTSIDE_GRID: "A shift of {:g} mm takes it out of the dose grid, so its ranges are unknown.",
     CaveatKind.ISODOSE_OUTSIDE_GRID: "The dose grid is too small for {}; export the dose on a larger one.",
     CaveatKind.TOO_SMALL: "It is too small for {}.",
-    CaveatKind.NO_PRESCRIPTION: "{} is relative to the prescribed dose, which is not known.",
+    CaveatKind.NO_PRESCRIPTION: "{} is relative to the prescribed dose, which is not known; state it.",
     CaveatKind.MISSING: "The set has no ROI for {}.",
     CaveatKind.EMPTY: "{} encloses nothing.",
     CaveatKind.AMBIGUOUS: "{} could be any of {}; rename the others, or name one in the protocol.",
@@ -73,6 +74,9 @@ _WORDS = {
     CaveatKind.FRACTIONS_UNKNOWN: "It holds for {} fractions, and no RTPLAN gives one number; state that.",
     CaveatKind.OTHER_FRACTIONS: "It holds for {} fractions, and the plan has {}.",
     CaveatKind.NO_EQD2: "The limit is in EQD2, which takes an alpha/beta and the number of fractions; state them.",
+    CaveatKind.INEXACT_EQD2: (
+        "This EQD2 may not use each plan's own fractions; give each plan's dose and RTPLAN, and state no number."
+    ),
     CaveatKind.PHYSICAL_OR_EQD2: (
         "The verdict would be worse in EQD2; write the limit in EQD2Gy, or state its fractions if it is physical."
     ),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import isfinite
 from os import PathLike
 from pathlib import Path
@@ -15,13 +16,15 @@ from scipy.ndimage import map_coordinates
 from contournode.errors import ConfigError, ContournodeError
 from contournode.folders import AnyPath, files_under
 from contournode.formats.dicom.files import describe, is_dicom, optional, read_header
-from contournode.formats.dicom.rtdose import PLAN_CLASSES, read_dose_grid
+from contournode.formats.dicom.rtdose import PLAN_CLASSES, DoseFrames, read_dose_grid
 from contournode.geometry.grids import Floats, SliceStack
 from contournode.record.headers import RT_CLASSES, read_objects
 from contournode.record.objects import StructureSetHeader
 from contournode.record.patient import patient_record, record_for_set
 from contournode.record.plan_doses import PlanDose
 from contournode.record.reasons import RecordReason
+
+_LEAST_PEAK_SHARE = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +96,34 @@ class Dose:
         counts = [plan.fractions or 0 for plan in self.plans]
         return sum(counts) if all(counts) else None
 
-    @property
+    @cached_property
     def prescription_gy(self) -> float | None:
-        """The physical dose that all its plans together prescribe, if the RTPLANs say."""
+        """The physical dose that all its plans together prescribe, if the RTPLANs say and their dose bears that out.
+
+        It does not when the plans are for separate targets, or when a boost states the whole course's prescription.
+        """
         doses_gy = [plan.prescription_gy or 0 for plan in self.plans]
-        return sum(doses_gy) if all(doses_gy) else None
+        is_borne_out = len(doses_gy) == 1 or (all(doses_gy) and self._reaches(_LEAST_PEAK_SHARE * sum(doses_gy)))
+        return sum(doses_gy) if all(doses_gy) and is_borne_out else None
+
+    def _reaches(self, gy: float) -> bool:
+        places = []
+        for grid in self.grids:
+            hot = np.flatnonzero(grid.gy >= gy / len(self.grids))
+            some = np.append(hot[:: len(hot) // 50_000 + 1], grid.gy.argmax())
+            places.append(grid.stack.to_patient(np.column_stack(np.unravel_index(some, grid.gy.shape))))
+        hot_mm = np.concatenate(places)
+        return bool(np.any(np.nansum([grid.at(hot_mm) for grid in self.grids], axis=0) >= gy))
+
+    @property
+    def has_exact_eqd2(self) -> bool:
+        """Whether each part was converted with its own fractions, as far as the RTPLANs and the dose tell."""
+        source = self.source
+        if self.eqd2 is None or self.phases:
+            return bool(self.phases)
+        groups = [group.fractions for plan in source.plans for group in plan.fraction_groups]
+        is_described = not source.is_sum or len(source.plans) >= max(len(source.plan_uids), 2)
+        return is_described and {source.fractions, *groups} <= {None, self.eqd2.fractions}
 
     @property
     def alpha_beta_gy(self) -> float | None:
@@ -200,23 +226,24 @@ def read_dose(
                 f"{describe(path)} is not an RTDOSE; give the dose that the planning system exported."
             )
         files += [each for each in files_under(path) if _is_one_of(each, *RT_CLASSES)] if path.is_dir() else [path]
-    headers = read_objects(files)
+    decoded: dict[Path, DoseFrames] = {}
+    headers = read_objects(files, decoded)
     record = patient_record(header for header in headers if not isinstance(header, StructureSetHeader))
     if structures and record.doses and not add_plans and _is_one_of(Path(structures), RTStructureSetStorage):
         (own,) = read_objects([Path(structures)])
         assert isinstance(own, StructureSetHeader)
         record = record_for_set(own, headers)
-    return load(record.sum_of_plans() if add_plans else record.only_dose())
+    return load(record.dose_asked_for(add_plans=add_plans), decoded)
 
 
 def _is_one_of(path: Path, *sop_classes: str) -> bool:
     return is_dicom(path) and optional(read_header(path), "SOPClassUID") in sop_classes
 
 
-def load(source: PlanDose) -> Dose:
+def load(source: PlanDose, decoded: dict[Path, DoseFrames] | None = None) -> Dose:
     grids: list[DoseGrid] = []
     for files in source.grids:
-        grid = DoseGrid(*read_dose_grid([each.path for each in files]))
+        grid = DoseGrid(*read_dose_grid([each.path for each in files], decoded))
         if twin := next(filter(grid.lies_as, grids), None):
             np.add(twin.gy, grid.gy, out=twin.gy)
         else:

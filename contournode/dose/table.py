@@ -184,12 +184,15 @@ class DoseTable(Mapping[str, StructureDose]):
 
     def checks_as_json(self) -> list[dict[str, Any]]:
         """A list of objects, as `contournode dose --protocol --json` prints it."""
+        return [record | {"dose": self.dose_description} for record in self._checks_with_cautions()]
+
+    def _checks_with_cautions(self) -> list[dict[str, Any]]:
         records = (found.as_json() for found in self.checks)
         return [record | {"notes": [*record["notes"], *self.cautions]} for record in records]
 
     def checks_as_records(self) -> list[dict[str, Any]]:
         """Flat rows, with the columns `verdicts.CHECK_COLUMNS`."""
-        return [record | {"notes": " ".join(record["notes"])} for record in self.checks_as_json()]
+        return [record | {"notes": " ".join(record["notes"])} for record in self._checks_with_cautions()]
 
     def checks_as_csv(self) -> bytes:
         """Those records, as a CSV file in UTF-8."""

@@ -160,7 +160,9 @@ def _in_eqd2(
         alpha_beta_gy = None
     if alpha_beta_gy is None:
         return _unknown(blank, Caveat(CaveatKind.NO_EQD2))
-    return _measured(constraint, match, dosimeter, alpha_beta_gy)
+    found = _measured(constraint, match, dosimeter, alpha_beta_gy)
+    is_exact = constraint.metric.dose_unit != "eqd2gy" or dosimeter.dose(alpha_beta_gy).has_exact_eqd2
+    return found if is_exact else _unknown(found, Caveat(CaveatKind.INEXACT_EQD2))
 
 
 def _significant(value: float) -> float:

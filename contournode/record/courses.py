@@ -74,6 +74,7 @@ def arranged(doses: Sequence[PlanDose], plans: Sequence[PlanHeader]) -> list[Pla
     """Each with its standing, and with the sums of plans that say they add up. The treatment's come first."""
     aside = standings(plans)
     doses = [replace(dose, standing=dose.standing or _standing(dose, doses, plans, aside)) for dose in doses]
+    doses = _with_copies_aside(doses)
     doses = [_with_phases(dose, doses) for dose in doses]
     doses += _declared_sums(_widest([dose for dose in doses if dose.standing is None]))
     widest = _widest([dose for dose in doses if dose.standing is None])
@@ -109,6 +110,31 @@ def _standing(
     if dose.has(RecordReason.NOT_PHYSICAL) and physical and is_covered:
         return RecordNote(RecordReason.INCLUDED)
     return None
+
+
+def _values(dose: PlanDose) -> list[str]:
+    return sorted(each.digest for each in dose.files)
+
+
+def _with_copies_aside(doses: Sequence[PlanDose]) -> list[PlanDose]:
+    """Each export of a plan may have new UIDs and the same dates. The one that a sum or another plan names is kept."""
+    named = {uid for dose in doses for uid in (*_related(dose, *_ADDED), *(dose.plan_uids if dose.is_sum else ()))}
+
+    def facts(dose: PlanDose) -> list[object]:
+        return [(plan.label, plan.name, plan.fraction_groups, plan.related(*_ADDED)) for plan in dose.plans]
+
+    def is_copy(dose: PlanDose, other: PlanDose) -> bool:
+        is_alike = _is_addable(other) and (_values(dose), dose.ct_uids) == (_values(other), other.ct_uids)
+        is_namesake = bool(dose.plans) and facts(dose) == facts(other) and named.isdisjoint(dose.plan_uids)
+        return is_alike and (is_namesake or not dose.plan_uids)
+
+    found: list[PlanDose] = []
+    for dose in sorted(
+        doses, key=lambda one: (named.isdisjoint(one.plan_uids), _precedence(one), sorted(one.plan_uids))
+    ):
+        is_aside = _is_addable(dose) and any(is_copy(dose, other) for other in found)
+        found.append(replace(dose, standing=RecordNote(RecordReason.COPY)) if is_aside else dose)
+    return found
 
 
 def _is_for_evaluation(dose: PlanDose) -> bool:
@@ -185,6 +211,11 @@ def _why_not_addable(doses: Sequence[PlanDose]) -> RecordNote | None:
     for one, other in combinations(doses, 2):
         if one.plan_uids & other.plan_uids or _names(one, other, "ALTERNATIVE"):
             return RecordNote(RecordReason.NOT_ADDABLE, plan_names([one, other]))
+        if any(dose.is_sum and len(dose.plan_uids) < 2 for dose in (one, other)):
+            return RecordNote(RecordReason.UNLISTED_SUM)
+        are_distinct = _names(one, other, *_ADDED) or len({one.fractions, other.fractions} - {None}) > 1
+        if _values(one) == _values(other) and not are_distinct:
+            return RecordNote(RecordReason.SAME_DOSE, plan_names([one, other]))
     return None
 
 

@@ -25,7 +25,7 @@ from contournode.formats.dicom.files import (
     refusing_damage,
     unusable,
 )
-from contournode.formats.dicom.rtdose import PLAN_CLASSES, dose_frames
+from contournode.formats.dicom.rtdose import PLAN_CLASSES, DoseFrames, dose_frames
 from contournode.geometry.grids import slice_normal
 from contournode.record.objects import (
     CtHeader,
@@ -38,11 +38,15 @@ from contournode.record.objects import (
 )
 
 RT_CLASSES = (RTStructureSetStorage, RTDoseStorage, *PLAN_CLASSES)
+_KEPT_BYTES = 10**8
 
 
-def read_object(path: Path, dataset: Dataset | None = None) -> Header | None:
+def read_object(
+    path: Path, dataset: Dataset | None = None, decoded: dict[Path, DoseFrames] | None = None
+) -> Header | None:
     """None for any other kind of object. `dataset` is the file's header, if that has been read.
 
+    A dose's frames are added to `decoded` while that is small, so that measuring it need not read them again.
     Raises ContournodeError for a damaged file.
     """
     dataset = read_header(path) if dataset is None else dataset
@@ -57,7 +61,7 @@ def read_object(path: Path, dataset: Dataset | None = None) -> Header | None:
         }
         kind = optional(dataset, "SOPClassUID")
         if kind == RTDoseStorage:
-            return _dose(dataset, common | _grid(path, dataset))
+            return _dose(dataset, common | _grid(path, dataset, decoded))
         if kind in PLAN_CLASSES:
             return _plan(dataset, common)
         if kind == RTStructureSetStorage:
@@ -68,9 +72,9 @@ def read_object(path: Path, dataset: Dataset | None = None) -> Header | None:
     return None
 
 
-def read_objects(paths: Iterable[Path]) -> list[Header]:
+def read_objects(paths: Iterable[Path], decoded: dict[Path, DoseFrames] | None = None) -> list[Header]:
     """Raises ContournodeError for a damaged file, which may be the very one that decides."""
-    return [header for path in paths if (header := read_object(path))]
+    return [header for path in paths if (header := read_object(path, None, decoded))]
 
 
 def person_of(dataset: Dataset) -> Person:
@@ -146,13 +150,15 @@ def _dose(dataset: Dataset, common: dict[str, Any]) -> DoseHeader:
     )
 
 
-def _grid(path: Path, dataset: Dataset) -> dict[str, Any]:
+def _grid(path: Path, dataset: Dataset, decoded: dict[Path, DoseFrames] | None) -> dict[str, Any]:
     if not optional(dataset, "Rows"):
         return {"has_grid": False}
     try:
         frames = dose_frames(read_file(path))
     except FileFaultError as error:
         return {"fault": str(error)}
+    if decoded is not None and sum(each.gy.nbytes for each in decoded.values()) < _KEPT_BYTES:
+        decoded[path] = frames
     normal, first_mm = slice_normal(frames.orientation), frames.origins_mm[0]
     layout = str((frames.gy.shape[1:], np.round([*frames.orientation, *frames.spacing_mm], 3) + 0))
     digest = hashlib.sha256(layout.encode() + (frames.origins_mm.round(2) + 0).tobytes())

@@ -31,14 +31,7 @@ class PatientRecord:
             raise RecordError(dose.standing)
         if dose.shortfall:
             raise RecordError(RecordNote(RecordReason.NOT_WHOLE, str(dose.shortfall)))
-        approved = any(map(is_approved, dose.plans))
-        if wanting := [
-            plan
-            for plan in self._plans_without_dose()
-            if plan.has_metersets
-            and is_approved(plan) >= approved
-            and (is_approved(plan) or plan.frame_of_reference_uid in ("", dose.frame_of_reference_uid))
-        ]:
+        if wanting := self._plans_awaited(dose):
             raise RecordError(RecordNote(RecordReason.DOSE_MISSING, plan_names(wanting)))
         # An unreadable dose of a plan whose RTPLAN is not here may be the boost.
         known = {uid for each in self.doses for uid in each.plan_uids} | {plan.uid for plan in self.plans}
@@ -69,6 +62,18 @@ class PatientRecord:
             if each.why.reason in _LOST and not total.plan_uids.issuperset(each.dose.plan_uids or [""]):
                 raise RecordError(each.why)
         return self._noting_other_plans(total)
+
+    def dose_asked_for(self, *, add_plans: bool) -> PlanDose:
+        """The sum or the only dose. It is not taken for the course while a plan that may be part of that has none."""
+        dose = self.sum_of_plans() if add_plans else self.only_dose()
+        has_metersets = any(plan.has_metersets for plan in dose.plans)
+        wanting = self._plans_without_dose() if add_plans else self._plans_awaited(dose)
+        wanting = [plan for plan in wanting if plan.has_metersets >= has_metersets]
+        if not (wanting and dose.has(RecordReason.PLANS_WITHOUT_DOSE)):
+            return dose
+        notes = tuple(note for note in dose.notes if note.reason != RecordReason.PLANS_WITHOUT_DOSE)
+        why = RecordNote(RecordReason.DOSE_MISSING, plan_names(wanting))
+        return replace(dose, notes=notes).noting(RecordReason.NOT_THE_COURSE, str(why))
 
     def doses_to_show(self) -> tuple[PlanDose, ...]:
         """Every dose. Those that might pass for the course, but are not known to be that, have a note that says why."""
@@ -150,6 +155,17 @@ class PatientRecord:
     def _plans_without_dose(self) -> list[PlanHeader]:
         settled = {*standings(self.plans), *(uid for dose in self.doses for uid in dose.plan_uids)}
         return [plan for plan in self.plans if plan.uid not in settled]
+
+    def _plans_awaited(self, dose: PlanDose) -> list[PlanHeader]:
+        """Those without a dose that may belong to the same course as this one."""
+        approved = any(map(is_approved, dose.plans))
+        return [
+            plan
+            for plan in self._plans_without_dose()
+            if plan.has_metersets
+            and is_approved(plan) >= approved
+            and (is_approved(plan) or plan.frame_of_reference_uid in ("", dose.frame_of_reference_uid))
+        ]
 
     def _noting_other_plans(self, dose: PlanDose) -> PlanDose:
         wanting = self._plans_without_dose()

@@ -37,6 +37,7 @@ class RecordReason(Enum):
     DRAFT = "This plan is not approved, and {} is; export the approved plan with its dose."
     OUTDATED_SUM = "This sum includes {}, which is not part of the treatment; export the sum of the current plans."
     RECALCULATED = "This is a dose calculated for evaluation, and not the plan's own; export the plan's own dose."
+    COPY = "This is another export of the same dose, which counts once."
     IN_COURSE = "This is one part of the course."
 
     # Why a dose is, or may be, less than the course.
@@ -73,11 +74,13 @@ class RecordReason(Enum):
     )
     SEVERAL_PLANS = (
         "There are doses of {}, and nothing says whether one replaces another or they add up; "
-        "export one plan's dose, or a sum that the planning system made."
+        "export one plan's dose or a sum that the planning system made, or have `dose` or `cohort` add them with --sum."
     )
     DOSE_MISSING = "There is no dose for {}, which may be part of the course; export its dose, or leave that plan out."
     NOT_WHOLE = "{} Export the RTPLAN and the dose of the whole course."
     NOT_ADDABLE = "The doses of {} are alternatives or overlap, so they cannot be added; leave one of them out."
+    SAME_DOSE = "The doses of {} are identical, so one would count twice; leave the copy out."
+    UNLISTED_SUM = "One dose is a sum that does not name its plans, so it may hold the others; give it or them alone."
     SEVERAL_FRAMES = "The doses lie on different CTs or in different frames of reference; give those of one CT."
 
 

@@ -38,15 +38,18 @@ class DoseFrames:
     gy: NDArray[np.float32]
 
 
-def read_dose_grid(paths: Sequence[Path]) -> tuple[SliceStack, NDArray[np.float32]]:
+def read_dose_grid(
+    paths: Sequence[Path], decoded: dict[Path, DoseFrames] | None = None
+) -> tuple[SliceStack, NDArray[np.float32]]:
     """Where the frames lie, and their values in Gy. Several files are the planes of one dose, in ascending order.
 
+    Frames that are in `decoded` are taken out of it, and not read again.
     Raises ContournodeError for a file whose values or whose place in the patient are in doubt.
     """
     files = []
     for path in paths:
         with refusing_damage(describe(path)):
-            files.append(dose_frames(read_file(path)))
+            files.append(decoded.pop(path) if decoded and path in decoded else dose_frames(read_file(path)))
     first, origins_mm = files[0], np.concatenate([each.origins_mm for each in files])
     gy = np.concatenate([each.gy for each in files]) if len(files) > 1 else first.gy
     return SliceStack.from_dicom(origins_mm, first.orientation, first.spacing_mm, *gy.shape[1:]), gy
@@ -79,7 +82,8 @@ def dose_frames(dataset: Dataset) -> DoseFrames:
     if np.any(np.diff(offsets_mm[order]) < 1e-3):
         raise unusable("GridFrameOffsetVector")
     gy = _values_gy(dataset, (frames, rows, columns))
-    return DoseFrames(first_mm + offsets_mm[order, None] * normal, orientation, spacing_mm, gy[order])
+    gy = gy if np.all(np.diff(order) > 0) else gy[order]
+    return DoseFrames(first_mm + offsets_mm[order, None] * normal, orientation, spacing_mm, gy)
 
 
 def _vector(dataset: Dataset, keyword: str, length: int) -> Floats:
