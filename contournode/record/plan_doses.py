@@ -27,6 +27,7 @@ _PERHAPS_PARTIAL = (
     RecordReason.UNKNOWN_SUMMATION,
     RecordReason.NOT_THE_COURSE,
 )
+_HIGHEST_COURSE_GY = 80
 _LEAST_PLANES = 4  # fewer were exported for film or a detector array
 
 Grid = tuple[DoseHeader, ...]  # one file, or a file for each plane in ascending order
@@ -282,12 +283,19 @@ def _described(grids: Sequence[Grid], plans: Sequence[PlanHeader]) -> PlanDose:
 
 def _is_one_fraction(dose: PlanDose, plan: PlanHeader | None) -> bool:
     """Some systems export one fraction's dose as the plan's. Its maximum is then just over one fraction's share."""
-    if not (plan and plan.prescription_gy and (plan.fractions or 0) >= 3) or dose.grids[0][0].summation in _BEAM:
+    if plan is None or (fractions := plan.fractions or 0) < 3 or dose.files[0].fractions:
         return False
-    share_gy = plan.prescription_gy / (plan.fractions or 1)
+    beams_gy, share_gy = plan.fraction_groups[0].beams_gy, (plan.prescription_gy or 0) / fractions
     # A boost may state the whole course's prescription, and its beams then give less than that share.
-    is_its_own = (plan.fraction_groups[0].beams_gy or share_gy) > 0.7 * share_gy
-    return is_its_own and not dose.files[0].fractions and 0.95 < dose.peak_gy / share_gy < 1.7
+    if not share_gy or 0 < beams_gy <= 0.7 * share_gy:
+        # Beam Doses that would make too high a course are themselves for all of its fractions.
+        share_gy = beams_gy if beams_gy * fractions < _HIGHEST_COURSE_GY else 0
+    most = 1.7
+    if dose.files[0].summation in _BEAM:
+        if not beams_gy or _missing_beams(dose.files, plan):
+            return False
+        most = min(most * len(dose.grids), 0.6 * fractions)  # beams have their maxima in different places
+    return 0.95 * share_gy < dose.peak_gy < most * share_gy
 
 
 def _is_some_fractions(dose: PlanDose, plan: PlanHeader | None) -> bool:

@@ -47,8 +47,9 @@ def drawn_on(structures: StructureSetHeader, cts: Sequence[CtSeries]) -> CtMatch
     ]
     if named:
         return CtMatch(tuple(named), is_linked=True)
-    # Where its reference to the study holds, no anonymiser has broken the one to the series.
-    if structures.ct_series_uids and any(ct.images[0].study_uid in structures.ct_study_uids for ct in cts):
+    # Where its reference to a study holds, be it only its own, no anonymiser has broken the one to the series.
+    studies = {structures.study_uid, *(ct.images[0].study_uid for ct in cts)}
+    if structures.ct_series_uids and studies.intersection(structures.ct_study_uids):
         return CtMatch(structures.ct_series_uids, is_linked=True)
     fitting = in_frame(structures.frame_of_reference_uid, cts)
     return CtMatch(fitting, is_assumed=bool(structures.ct_series_uids and fitting))

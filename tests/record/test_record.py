@@ -12,6 +12,7 @@ from tests.record.objects import ct, dose, gy_of, on_day, plan, planes, structur
 
 A, BOOST = plan("A", 25), plan("BOOST", 8)
 APPROVED = plan("OK", approval="APPROVED")
+DAILY = plan("DAILY", fraction_groups=(FractionGroup(1, (1, 2, 3), 30, 2),))
 BEAMS = [dose(20, A, beam=number) for number in (1, 2, 3)]
 
 
@@ -77,6 +78,13 @@ EXPORTS = {
     "a session alone": ([A, dose(2, A, summation="FRACTION_SESSION")], Why.NOT_WHOLE),
     "the session of a single fraction": ([srs := plan("SRS", 1), dose(20, srs, summation="FRACTION_SESSION")], 20),
     "one fraction marked as the plan": (with_dose(2.14, plan("A", 30, prescription_gy=60)), Why.NOT_WHOLE),
+    "one fraction of a plan with Beam Doses and no prescription": (with_dose(2.14, DAILY), Why.NOT_WHOLE),
+    "one fraction of each beam": ([DAILY, *(dose(1.3, DAILY, beam=n) for n in (1, 2, 3))], Why.NOT_WHOLE),
+    "every fraction of each beam": ([DAILY, *(dose(21, DAILY, beam=n) for n in (1, 2, 3))], 63),
+    "Beam Doses that are for the course": (
+        with_dose(63, plan("T", fraction_groups=(FractionGroup(1, (1,), 30, 60),))),
+        63,
+    ),
     "control points": ([dose(60, A), dose(1, A, summation="CONTROL_POINT")], 60),
     "an overview of 5 fractions": ([A, dose(10, A, summation="PLAN_OVERVIEW", fractions=5)], Why.NOT_WHOLE),
     "an overview of all": ([A, dose(50, A, summation="PLAN_OVERVIEW", fractions=25)], 50),
@@ -206,6 +214,13 @@ def test_a_dose_goes_to_the_ct_that_its_plan_and_set_refer_to():
         with pytest.raises(RecordError) as refusal:
             (record := patient_record([*cts, *kept])).planning_ct(record.course())
         assert refusal.value.reason == reason
+
+
+def test_a_ct_of_another_study_is_not_taken_for_one_that_shares_its_frame_of_reference():
+    free, held = ct(), ct(study_uid="7")
+    drawn = structures(held, study_uid="7")
+    record = patient_record([free, drawn, *with_dose(40, plan("DIBH", on=drawn))]).on(free.series_uid)
+    assert (record.doses, [left.why.reason for left in record.unused]) == ((), [Why.OTHER_CT])
 
 
 def test_references_that_an_anonymiser_broke_are_bridged_only_where_there_is_no_choice():
