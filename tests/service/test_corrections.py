@@ -283,8 +283,10 @@ def test_a_kept_case_is_replaced_only_by_the_current_correction_and_never_once_i
     assert kept.read_bytes() == approved
     shifted(dcmread(kept), 1).save_as(kept)
     edited = kept.read_bytes()
-    returned = node.review(shifted(node.export(images, ApprovalStatus="APPROVED", StructureSetDate="20990102"), 3))
-    assert (returned["current"], returned["case_kept"], kept.read_bytes()) == (True, False, edited)
+    latest = shifted(node.export(images, ApprovalStatus="APPROVED", StructureSetDate="20990102"), 3)
+    returned = node.review(latest)
+    assert (returned["current"], returned["case_kept"], kept.read_bytes()) == (True, True, edited)
+    assert dcmread(kept.with_name("rtstruct-2.dcm")).ROIContourSequence == latest.ROIContourSequence
 
 
 def test_no_case_is_kept_unless_the_clinic_asks(node):

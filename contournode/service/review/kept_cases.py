@@ -1,7 +1,9 @@
 """Corrected cases, laid out as an export that `contournode dataset` reads."""
 
+import os
 import shutil
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 
 from pydicom.uid import generate_uid
@@ -17,7 +19,9 @@ from contournode.storage.tables import JobResult, ReturnedSet
 def keep_case(
     data: DataFolder, result: JobResult, returned: ReturnedSet, names: Mapping[str, str], *, min_free_mb: int
 ) -> None:
-    """Keep the CT, and of the returned ROIs those in `names`, renamed. It replaces an earlier correction.
+    """Keep the CT, and of the returned ROIs those in `names`, renamed.
+
+    They replace an earlier correction, or go beside one that may have been edited.
 
     Raises OSError, or ContournodeError with a cause that completes "The case was not kept: ...".
     """
@@ -27,11 +31,9 @@ def keep_case(
     draft = data.scratch_path()
     try:
         durable.make_folder(draft)
-        target = (case if case.is_dir() else draft) / "rtstruct.dcm"
-        if target.exists() and not own_files.is_ours(target):
-            raise ContournodeError(
-                "its rtstruct.dcm in corrected/ may have been edited; move that, and send a new export"
-            )
+        folder = case if case.is_dir() else draft
+        paths = (folder / f"rtstruct{f'-{number}' * (number > 1)}.dcm" for number in count(1))
+        target = next(path for path in paths if not os.path.lexists(path) or own_files.is_ours(path))
         _write_structures(data.returned / returned.file_name, target, names)
         if case.is_dir():
             return
