@@ -63,6 +63,7 @@ def test_a_whole_breath_is_told_from_part_of_one():
     assert not any(map(why_not_a_cycle, (tenths, tenths[::2], ["0% In", "50% In", "100% In", "50% Ex"])))
     assert all(map(why_not_a_cycle, ([], ["50%"], tenths[:-1], tenths[:3] + tenths[4:], ["0% In", "50% In"])))
     assert all(map(why_not_a_cycle, (["0%", "50%"], ["100% In", "0% Ex"])))
+    assert why_not_a_cycle(["0% Ex", "25% In", "50% In", "50% Ex", "25% Ex"])
     assert why_not_a_cycle(tenths[::2], expected=10) and not why_not_a_cycle(tenths, expected=10)
 
 

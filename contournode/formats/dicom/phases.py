@@ -18,6 +18,7 @@ _MEAN_TYPES = re.compile(r"\b(MEAN|AVERAGE|AVG|AIP)\b|AVERAGE ?INTENSITY")
 _REFORMAT = re.compile(r"\b(REFORMATTED|MPR)\b")  # GE's AVERAGE then means over a slab, and not over the breath
 _AVERAGED_COUNT = re.compile(r"IP ?\((\d{1,2})\)", re.I)  # as in Ave-IP(10)
 _FEWEST_PHASES = 4  # two hold the ends of the breath, but not the way between them
+_LEAST_AMPLITUDE_PERCENT = 85
 # As in "T=50%,PR=44% -> 54%", "Gated, 50.0%A", "50% Amplitude", "25% Ex" and "Ex 25%", but not the range "0-90%".
 _PERCENT = re.compile(r"(?:(?<![a-z])(in|ex)[ _]*)?(?<![\d.])(\d{1,3}(?:\.\d+)?) ?%(?:[ _]*(in|ex)(?![a-z]))?", re.I)
 _DECIMAL_COMMA = re.compile(r"(?<![\w.])(\d{1,3}),(?=(\d|00) ?%)")  # as in "50,0%", but not "I10349,0%" or "3,50%"
@@ -57,11 +58,12 @@ def phases_averaged(header: Dataset) -> int:
 
 
 def why_not_a_cycle(phases: Collection[str], expected: int = 0) -> str | None:
-    """Phases in time lie evenly round the breath. Those by amplitude, which say In or Ex, must go both ways."""
+    """Phases in time lie evenly round the breath. Those by amplitude, which say In or Ex, must span it both ways."""
     if len(phases) < expected:
         return f"only {len(phases)} of the 4DCT's {expected} phases came"
     if ways := {phase.partition("% ")[2] for phase in phases} - {""}:
-        is_whole = len(ways) == 2 and len(phases) >= _FEWEST_PHASES
+        has_both_ends = max(map(percent_of, phases)) - min(map(percent_of, phases)) >= _LEAST_AMPLITUDE_PERCENT
+        is_whole = len(ways) == 2 and has_both_ends and len(phases) >= _FEWEST_PHASES
     else:
         percents = sorted({percent_of(phase) % 100 for phase in phases})
         steps = [later - earlier for earlier, later in pairwise([*percents, *(first + 100 for first in percents[:1])])]
