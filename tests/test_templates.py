@@ -3,7 +3,7 @@
 import pytest
 
 from contournode.anatomy.structures import Structure
-from contournode.anatomy.targets import target_kind
+from contournode.anatomy.targets import fills, target_kind
 from contournode.config import load_config
 from contournode.errors import ConfigError
 
@@ -115,10 +115,16 @@ def test_a_placeholder_is_a_target_only_if_its_name_says_that_it_is_one(tmp_path
         ("GTV_opt", "CONTROL", None), ("GTVn_4R+7", "GTV", "GTV"), ("GTVn_4R+7", "", "GTV"), ("GTV1+2", "", "GTV"),
         ("GTV+5", "", None), ("GTV1+5mm", "", None), ("zGTV", "GTV", "GTV"), ("GTV+2", "GTV", "GTV"),
         ("Recurring GTV", "", "GTV"), ("PTV_ring", "PTV", None), ("PTVring", "GTV", None), ("Heart", "GTV", None),
+        ("RUL-GTV", "ORGAN", "GTV"), ("Lt-GTV2", "", "GTV"), ("PET-GTV", "", "GTV"), ("Skin-PTV", "", None),
     ],
 )  # fmt: skip
 def test_a_clinics_target_is_found_by_its_type_or_name(name, stated, kind):
     assert target_kind(Structure(name, name, "", (0, 0, 0), interpreted_type=stated)) == kind
+
+
+def test_an_itv_comes_out_of_the_lungs_only_if_it_is_typed_gtv():
+    itvs = [Structure("ITV", "ITV", "", (0, 0, 0), interpreted_type=stated) for stated in ("GTV", "CTV", "")]
+    assert [fills(itv, "GTV") for itv in itvs] == [True, False, False]
 
 
 def test_names_that_the_node_has_since_learned_keep_their_meaning_in_a_template(tmp_path):

@@ -8,7 +8,9 @@ from contournode.anatomy.structures import Structure, organ_name, spelling_key
 TARGET_KINDS = ("GTV", "CTV", "ITV", "PTV")
 
 _TARGET = re.compile(r"[GCP]TV|(?<![A-Z])ITV", re.I)
-_LEADING_TARGET = re.compile(rf"[\W\d_]*I?({_TARGET.pattern})", re.I)
+# After a side, a lobe or a modality, a hyphen is no minus sign.
+_PLACE = r"[LR]T?|LEFT|RIGHT|[LR][ULM]L|LN|NODE|NODAL|PRIMARY|BOOST|PET|CT|MRI?|4D"
+_LEADING_TARGET = re.compile(rf"[\W\d_]*(?:(?:{_PLACE})\d*-)?I?({_TARGET.pattern})", re.I)
 _RELATION = re.compile(r"-|(?<![a-z])(minus|sub|less|without|w/?o|ex|excl|not?|non|in|out|outside|ring)(?![a-z])", re.I)
 # A margin is GTV+5 or GTV1+2cm, where GTV1+2 and GTVn_4R+7 list lesions or nodal stations.
 _AID = re.compile(r"^z|^\D*\+ ?\d|\+ ?[\d.,]+ ?[mc]m|(?-i:(?<![a-z])ring|tvring|Ring|RING)|shell", re.I)
@@ -43,4 +45,7 @@ def target_kind(roi: Structure) -> str | None:
 
 def fills(roi: Structure, placeholder: str) -> bool:
     """A placeholder called GTV stands for every GTV, and any other for the ROI of its name."""
-    return target_kind(roi) == placeholder or spelling_key(roi.name) == spelling_key(placeholder)
+    kind = target_kind(roi)
+    # DICOM has no type for an ITV. One that is typed GTV is the tumour over the breath.
+    is_moving_gtv = (kind, roi.interpreted_type, placeholder) == ("ITV", "GTV", "GTV")
+    return kind == placeholder or is_moving_gtv or spelling_key(roi.name) == spelling_key(placeholder)

@@ -94,8 +94,13 @@ def _filled(entry: TemplateEntry, clinic_rois: Sequence[Roi], stack: SliceStack)
 
 def _passed_over(kind: str, clinic_rois: Sequence[Roi]) -> list[Note]:
     labels = (roi.structure for roi in clinic_rois)
-    names = [label.name for label in labels if target_in(label.name) == kind and not target_kind(label)]
-    text = f"The clinic's {' and '.join(names)} counted as a planning aid, and not as a {kind}."
+    names = [
+        label.name
+        for label in labels
+        if not fills(label, kind)
+        and (label.interpreted_type == kind == "GTV" or (target_in(label.name) == kind and not target_kind(label)))
+    ]
+    text = f"The clinic's {' and '.join(names)} did not count as a {kind}, since the name says it is something else."
     return [Note(None, NoteKind.CLINIC_SET, text)] if names else []
 
 
