@@ -20,6 +20,7 @@ from contournode.dose.verdicts import check
 from contournode.errors import ConfigError, ContournodeError
 from contournode.folders import AnyPath
 from contournode.formats.dicom.files import printable
+from contournode.record.reasons import RecordNote, RecordReason
 from contournode.results import StructureSet
 from contournode.text_files import brief
 
@@ -95,13 +96,7 @@ class DoseRequest:
         Raises:
             ContournodeError: The file cannot be read, the dose is in another frame of reference, or it has no EQD2.
         """
-        rois = _outlines(structures)
-        for own in rois:
-            if own.rings and own.frame_of_reference_uid not in (None, dose.frame_of_reference_uid):
-                raise ContournodeError(
-                    f"The ROI {printable(own.name)} is in another frame of reference than the dose; "
-                    "give the dose that was calculated on the same CT."
-                )
+        rois, left_out = _in_frame(_outlines(structures), dose.frame_of_reference_uid)
         alpha_beta_gy = self.alpha_beta_gy if self.alpha_beta_gy is not None else dose.alpha_beta_gy
         dosimeter = Dosimeter(
             replace(dose, eqd2=None, phases=()),
@@ -134,7 +129,7 @@ class DoseRequest:
             rows,
             self.metrics,
             shown.description,
-            (*shown.cautions, *[str(Caveat(CaveatKind.PERCENT_IS_PHYSICAL))] * bool(is_mixed)),
+            (*shown.cautions, *left_out, *[str(Caveat(CaveatKind.PERCENT_IS_PHYSICAL))] * bool(is_mixed)),
             tuple(own.name for own in rois if self.metrics and all(row.structure.name != own.name for row in rows)),
             self.protocol,
             checks,
@@ -148,6 +143,18 @@ def _outlines(structures: Structures) -> list[Outlines]:
     if isinstance(structures, StructureSet):
         return outlines_of_result(structures)
     return read_structures(Path(structures)) if isinstance(structures, str | PathLike) else list(structures)
+
+
+def _in_frame(rois: Sequence[Outlines], frame_of_reference_uid: str) -> tuple[list[Outlines], list[str]]:
+    """Those that can be measured, and a sentence on the rest. A set may also hold ROIs that were drawn on an MR."""
+    others = [own for own in rois if own.rings and own.frame_of_reference_uid not in (None, frame_of_reference_uid)]
+    if others and len(others) == sum(bool(own.rings) for own in rois):
+        raise ContournodeError(
+            f"The ROI {printable(others[0].name)} is in another frame of reference than the dose; "
+            "give the dose that was calculated on the same CT."
+        )
+    note = RecordNote(RecordReason.OTHER_FRAME_ROIS, ", ".join(printable(own.name) for own in others))
+    return [own for own in rois if all(own is not other for other in others)], [str(note)] if others else []
 
 
 def _rows(

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import multimode
 from typing import Any
 
 import numpy as np
@@ -212,12 +213,12 @@ def drawn_on_series(structures: Dataset) -> tuple[str, ...]:
 
 
 def drawn_in_frame(structures: Dataset) -> str:
-    """That of its first ROI. Another ROI may be on an MR."""
+    """That of most of its ROIs. Others may be on an MR."""
     rois, frames = (
         _optional_items([structures], keyword)
         for keyword in ("StructureSetROISequence", "ReferencedFrameOfReferenceSequence")
     )
-    uids = [_text(roi, "ReferencedFrameOfReferenceUID") for roi in rois[:1]]
+    uids = multimode(filter(None, (_text(roi, "ReferencedFrameOfReferenceUID") for roi in rois)))
     return next(filter(None, [*uids, *(_text(item, "FrameOfReferenceUID") for item in (*frames, structures))]), "")
 
 

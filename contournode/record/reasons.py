@@ -60,6 +60,14 @@ class RecordReason(Enum):
     OTHER_PLANS = "It does not include {}."
     CONTOURS_DELETED = "The corrected contours were deleted after the retention time; send them again."
     CONTOURS_TIED = "Two different sets of corrected contours have the same dates and approval; approve the right one."
+    OTHER_FRAME_ROIS = "What is drawn in another frame of reference than the dose is left out: {}."
+
+    # Why the clinic's set that is used may not be the one that was meant.
+    TARGETS_LEFT_OUT = (
+        "The clinic has sent several structure sets, and the one that is used lacks {}; "
+        "if that is still a target, send one set with all of them."
+    )
+    CLINIC_SETS_TIED = "Two different sets of the clinic's have the same dates and approval; approve the right one."
 
     # Why there is no one CT or course.
     TWO_PEOPLE = "These objects are of two different people; give those of one, or correct the patient's details."

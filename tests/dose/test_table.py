@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from pydicom import dcmread
 from scipy.spatial.transform import Rotation
 
 from contournode.anatomy.catalogue import CATALOGUE
@@ -152,6 +153,14 @@ def test_dose_outside_the_grid_is_unknown(measure):
 def test_another_frame_of_reference_is_refused(measure):
     with pytest.raises(ContournodeError, match="another frame of reference"):
         measure({"Box": box()}, FrameOfReferenceUID="1.9")
+
+
+def test_one_roi_on_an_mr_is_left_out_and_named(tmp_path):
+    stored = dcmread(path := write_structures(tmp_path / "set.dcm", {"GTV_MR": box(), "Box": box()}))
+    stored.StructureSetROISequence[0].ReferencedFrameOfReferenceUID = "1.9"
+    stored.save_as(path)
+    [row] = dose_table(path, write_dose(tmp_path / "dose.dcm", 10), "Mean[Gy]").as_json()
+    assert (row["structure"], row["Mean[Gy]"]) == ("Box", 10) and "GTV_MR" in row["notes"][0]
 
 
 def test_the_command_prints_and_writes_a_private_report_in_which_text_stays_text(tmp_path, capsys):
