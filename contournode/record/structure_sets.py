@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from contournode.anatomy.targets import TARGET_KINDS
+from contournode.formats.dicom.files import printable
 from contournode.record.objects import StructureSetHeader
+from contournode.record.reasons import RecordNote, RecordReason
 
 
 def ranked(sets: Sequence[StructureSetHeader]) -> list[StructureSetHeader]:
@@ -38,11 +40,26 @@ def are_tied(sets: Sequence[StructureSetHeader]) -> bool:
 def with_targets(sets: Sequence[StructureSetHeader]) -> StructureSetHeader | None:
     """The current one among those that hold the physician's targets.
 
-    A set replaces one with a GTV only if it has a GTV too, or one of its other targets. So a couch or a PTV alone,
-    however new, removes nothing.
+    A set replaces one with a GTV only if it has a GTV too, or is its next version and keeps another of its targets.
+    So a couch or a PTV alone, however new, removes nothing.
     """
     usable = not_rejected(ranked(sets))
     for kinds in (("GTV",), TARGET_KINDS):
         if holder := next((each for each in usable if any(kind in kinds for kind, _ in each.targets)), None):
-            return next(each for each in usable if set(each.targets) & set(holder.targets))
+            return next(each for each in usable if _follows(each, holder) and set(each.targets) & set(holder.targets))
     return next(iter(usable), None)
+
+
+def doubt_about_targets(sets: Sequence[StructureSetHeader]) -> RecordNote | None:
+    """Why the set that `with_targets` chooses may not be all that the physician meant."""
+    if (used := with_targets(sets)) is None:
+        return None
+    others = [each for each in not_rejected(ranked(sets)) if each.targets and each.digest != used.digest]
+    names = {name for each in others if not _follows(used, each) for _, name in each.targets}
+    if left_out := sorted(names - {name for _, name in used.targets}):
+        return RecordNote(RecordReason.TARGETS_LEFT_OUT, ", ".join(printable(name) for name in left_out))
+    return RecordNote(RecordReason.CLINIC_SETS_TIED) if any(are_tied([used, each]) for each in others) else None
+
+
+def _follows(later: StructureSetHeader, earlier: StructureSetHeader) -> bool:
+    return earlier.uid in (later.uid, *later.predecessor_uids)

@@ -5,9 +5,9 @@ import pytest
 
 from contournode.record.objects import FractionGroup, Person
 from contournode.record.patient import patient_record, people
-from contournode.record.reasons import RecordError
+from contournode.record.reasons import RecordError, RecordNote
 from contournode.record.reasons import RecordReason as Why
-from contournode.record.structure_sets import are_tied, with_targets
+from contournode.record.structure_sets import are_tied, doubt_about_targets, with_targets
 from tests.record.objects import ct, dose, gy_of, on_day, plan, planes, structures
 
 A, BOOST = plan("A", 25), plan("BOOST", 8)
@@ -265,10 +265,28 @@ def test_the_current_structure_set_is_the_approved_one_and_then_the_newest():
 def test_a_set_without_the_targets_never_removes_them():
     scan, gtv, ctv, ptv = ct(), ("GTV", "GTVp"), ("CTV", "CTV"), ("PTV", "PTV")
     physicians = structures(scan, targets=(gtv, ctv), dates=on_day(1))
-    for targets, replaces in (((), False), ((ptv,), False), ((ctv, ptv), True), ((("GTV", "GTV_new"),), True)):
+    for targets, replaces in (((), False), ((ptv,), False), ((ctv, ptv), False), ((("GTV", "GTV_new"),), True)):
         later = structures(scan, targets=targets, dates=on_day(2), approval="APPROVED")
         assert with_targets([physicians, later]) == (later if replaces else physicians)
     assert with_targets([replace(physicians, approval="REJECTED")]) is None
+    for targets, replaces in (((), False), ((ctv,), True)):
+        heir = structures(scan, targets=targets, predecessor_uids=(physicians.uid,))
+        assert with_targets([physicians, heir]) == (heir if replaces else physicians)
+
+
+def test_a_choice_between_the_clinics_sets_that_could_lose_a_target_is_said():
+    scan, primary, nodal = ct(), ("GTV", "GTVp"), ("GTV", "GTVn")
+    first = structures(scan, targets=(primary,), dates=on_day(1))
+    for values, expected in (
+        ({"targets": (nodal,), "dates": on_day(2)}, RecordNote(Why.TARGETS_LEFT_OUT, "GTVp")),
+        ({"targets": (primary,), "dates": on_day(1)}, RecordNote(Why.CLINIC_SETS_TIED)),
+        ({"targets": (primary, nodal), "dates": on_day(2)}, None),
+        ({"targets": (nodal,), "predecessor_uids": (first.uid,)}, None),
+        ({"targets": (nodal,), "approval": "REJECTED"}, None),
+        ({"dates": on_day(1)}, None),
+    ):
+        second = structures(scan, **values)
+        assert doubt_about_targets([first, second]) == doubt_about_targets([second, first]) == expected
 
 
 @pytest.mark.parametrize("seed", range(40))
