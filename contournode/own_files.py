@@ -31,9 +31,10 @@ def is_ours(path: Path, *, marks: Path | None = None) -> bool:
 
 
 def check(*paths: Path, marks: Path | None = None) -> None:
-    """Raise ConfigError unless each name is free or ours. Call it before long work, so that the refusal is quick."""
+    """Raise ConfigError unless each name is free, empty or ours. Call it before long work, for a quick refusal."""
     for path in paths:
-        if os.path.lexists(path) and not is_ours(path, marks=marks):
+        is_empty = path.is_file() and not path.is_symlink() and not path.stat().st_size  # as mktemp leaves one
+        if os.path.lexists(path) and not is_empty and not is_ours(path, marks=marks):
             raise ConfigError(
                 f"{path} has been changed, or is not known to be contournode's; move it, or choose another name."
             )
@@ -46,6 +47,8 @@ def remove(path: Path, *, marks: Path | None = None) -> bool:
     mark = (marks or path.parent / _MARKS) / _digest(path, path, marks)
     path.unlink()
     mark.unlink(missing_ok=True)
+    with suppress(OSError):  # it still holds other marks
+        (path.parent / _MARKS).rmdir()
     return True
 
 

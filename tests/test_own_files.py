@@ -22,7 +22,14 @@ def test_our_own_file_is_replaced_and_removed(tmp_path):
         own_files.write(path := tmp_path / "table.csv", content)
         assert path.read_bytes() == content
     assert own_files.remove(path)
-    assert not any(each.is_file() for each in tmp_path.rglob("*"))
+    assert not any(tmp_path.iterdir())
+
+
+def test_an_empty_file_that_reserves_a_name_is_written_but_never_removed(tmp_path):
+    (path := tmp_path / "table.csv").touch()
+    assert not own_files.remove(path)
+    own_files.write(path, b"first")
+    assert path.read_bytes() == b"first"
 
 
 @pytest.mark.parametrize(
