@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -141,7 +142,7 @@ class Directory:
             (ldap.OPT_X_TLS_REQUIRE_CERT, ldap.OPT_X_TLS_DEMAND),
             (ldap.OPT_X_TLS_PROTOCOL_MIN, ldap.OPT_X_TLS_PROTOCOL_TLS1_2),
             *_GNUTLS_VERSIONS,
-            (ldap.OPT_X_TLS_CACERTFILE, str(settings.ca or ssl.get_default_verify_paths().cafile)),
+            _authorities(settings.ca),
             (ldap.OPT_X_TLS_NEWCTX, 0),  # last, since it applies those before it
         ):
             connection.set_option(option, value)
@@ -166,6 +167,13 @@ class Directory:
         except OSError as cause:
             return tls.describe_failure(cause)
         return _described(error)
+
+
+def _authorities(ca: Path | None) -> tuple[int, str]:
+    system = ssl.get_default_verify_paths()
+    if file := ca or system.cafile:
+        return ldap.OPT_X_TLS_CACERTFILE, str(file)
+    return ldap.OPT_X_TLS_CACERTDIR, system.capath or system.openssl_capath
 
 
 def _matches(connection: Any, dn: str, condition: str) -> bool:

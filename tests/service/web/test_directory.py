@@ -117,6 +117,11 @@ def test_a_certificate_must_be_from_the_authority_and_for_the_server(slapd, tmp_
         assert_lets_nobody_in(Site(tmp_path, misnamed.toml(url=getattr(misnamed, url))), "not trusted")
 
 
+def test_without_ca_the_systems_authorities_are_trusted(slapd, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(slapd.certificate))
+    assert Site(tmp_path, slapd.toml(ca=None)).browser(*ANN).is_in
+
+
 def test_no_password_goes_to_a_server_without_tls(tmp_path):
     with Slapd(tmp_path, tls=False) as slapd:
         assert_lets_nobody_in(Site(tmp_path, slapd.toml(url=slapd.plain_url)), "StartTLS")
