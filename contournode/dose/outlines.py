@@ -204,7 +204,7 @@ def _with_extent(own: Outlines, scan: Slabs | None) -> Outlines:
     areas = np.array([max((abs(signed_area(ring)) for ring in rings), default=0) for rings in own.rings])
     faces_mm = [
         np.insert(np.concatenate(own.rings[end]), 2, own.slabs.heights_mm[end], axis=1) @ own.axes
-        for end in cut_ends(areas, own.slabs, own.standard_name, scan, _TAIL_MM * (own.is_cut or own.is_automatic))
+        for end in cut_ends(areas, own.slabs, own.standard_name, scan, _TAIL_MM * own.is_cut)
     ]
     caveats = (Caveat(CaveatKind.CUT),) * bool(faces_mm and not own.is_cut) + own.caveats
     if missing_mm := gap_mm(areas, own.slabs, own.standard_name):
