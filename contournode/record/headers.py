@@ -164,7 +164,7 @@ def _grid(path: Path, dataset: Dataset, decoded: dict[Path, DoseFrames] | None) 
     layout = str((frames.gy.shape[1:], np.round([*frames.orientation, *frames.spacing_mm], 3) + 0))
     digest = hashlib.sha256(layout.encode() + (frames.origins_mm.round(2) + 0).tobytes())
     digest.update(frames.gy.data)
-    found = {"digest": digest.hexdigest()[:32], "max_gy": float(frames.gy.max())}
+    found = {"digest": digest.hexdigest()[:32], "max_gy": float(frames.gy.max()), "frames": len(frames.gy)}
     plane = {"plane_mm": round(float(first_mm @ normal), 2), "plane_layout": layout}
     return found | plane if len(frames.gy) == 1 else found
 

@@ -121,6 +121,7 @@ class DoseHeader(ObjectHeader):
     fault: str = ""  # why it cannot be read, as FileFaultError puts it
     digest: str = ""  # of its values and their places, so the same for each export of one calculation
     max_gy: float = 0
+    frames: int = 0
     plane_mm: float | None = None  # for a file of one plane, its place along the normal
     plane_layout: str = ""  # equal for planes that can be stacked
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
+from math import isclose
 from pathlib import Path
 from statistics import median_low
 
@@ -127,12 +128,15 @@ def doses_of_plan(doses: Sequence[DoseHeader], plans: Sequence[PlanHeader]) -> t
     """From the files that refer to the same plans. There are two doses if the dates do not say which is the later."""
     unused = [UnusedDose(dose, why) for dose in doses if (why := _why_unusable(dose))]
     grids = list(_grids([dose for dose in doses if not _why_unusable(dose)], unused))
+    included, fractions = RecordNote(RecordReason.INCLUDED), plans[0].fractions if len(plans) == 1 else None
+    excerpts = [grid for grid in grids if any(_is_excerpt(grid, other, fractions) for other in grids)]
+    unused += [UnusedDose(dose, included) for grid in excerpts for dose in grid]
+    grids = [grid for grid in grids if grid not in excerpts]
     options: list[list[PlanDose]] = []
     for alike in grouped(grids, lambda grid: (grid[0].dose_type, _level(grid[0]), len(grid) > 1)):
         if found := [_described(parts, plans) for parts in _current(alike, plans, unused)]:
             options.append(found)
     options.sort(key=lambda found: _preference(found[0]))
-    included = RecordNote(RecordReason.INCLUDED)
     unused += [UnusedDose(dose, included) for found in options[1:] for each in found for dose in each.files]
     return options[0] if options else [], unused
 
@@ -145,6 +149,26 @@ def _why_unusable(dose: DoseHeader) -> RecordNote | None:
     if dose.fault:
         return RecordNote(RecordReason.UNREADABLE, dose.fault)
     return RecordNote(RecordReason.CONTROL_POINT) if dose.summation == "CONTROL_POINT" else None
+
+
+def _is_excerpt(grid: Grid, whole: Grid, fractions: int | None) -> bool:
+    """A few planes, one fraction or an empty grid may have the labels of the whole dose, and a later date."""
+    ours, theirs = grid[0], whole[0]
+    if (ours.dose_type, _level(ours), _part(ours)) != (theirs.dose_type, _level(theirs), _part(theirs)):
+        return False
+    our_gy, their_gy = (max(dose.max_gy for dose in each) for each in (grid, whole))
+    if not our_gy or not their_gy:
+        return their_gy > 0 and ours.summation not in _BEAM  # a beam's weight may have been set to zero
+    if _is_slab(whole) != _is_slab(grid):
+        return _is_slab(grid)
+    times = their_gy / our_gy
+    if fractions:
+        return fractions > 1 and isclose(times, fractions, rel_tol=0.05)
+    return round(times) >= 3 and isclose(times, round(times), rel_tol=0.001)
+
+
+def _is_slab(grid: Grid) -> bool:
+    return 0 < sum(dose.frames for dose in grid) < _LEAST_PLANES
 
 
 def _level(dose: DoseHeader) -> str:
