@@ -65,7 +65,8 @@ class _TlsAdapter(HTTPAdapter):
         super().__init__()
 
     def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
-        super().init_poolmanager(*arguments, **options, **self._options)
+        options.update(self._options)
+        super().init_poolmanager(*arguments, **options)
 
     def cert_verify(self, *_: Any, **__: Any) -> None:
         """The context checks the certificate. requests would add its own public authorities to it."""

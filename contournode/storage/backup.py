@@ -34,7 +34,7 @@ class _DigestingReader:
         self._file = file
         self.digest = hashlib.sha256()
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = -1) -> bytes:
         self.digest.update(content := self._file.read(size))
         return content
 

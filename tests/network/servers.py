@@ -2,7 +2,7 @@
 
 import ssl
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -20,7 +20,8 @@ def http_server(answer, identity=None):
             for header in {"Content-Length": len(body), **headers}.items():
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write(body)
+            with suppress(ConnectionError):  # the client may have given up
+                self.wfile.write(body)
 
         do_POST = do_GET
 
