@@ -72,8 +72,10 @@ def perform(job: Job, action: Action, config: Config, words: ActionWords = COMMA
         remedies = {str(each): text.format(id=job.id) for each, text in words.items()}
         raise ActionRefusedError(why_not.format(id=job.id, state=job.state, other=job.superseded_by, **remedies))
     match action:
-        case Action.RETRY | Action.RETRY_WITH_GAPS if _needs_judging(job, config):
-            lifecycle.apply(job, Event.REOPENED, Cause.RETRIED)
+        case Action.RETRY | Action.RETRY_WITH_GAPS if _needs_judging(job, action):
+            if job.state != JobState.RECEIVING:
+                lifecycle.apply(job, Event.REOPENED, Cause.RETRIED)
+            job.allow_gaps = action == Action.RETRY_WITH_GAPS
         case Action.RETRY:
             lifecycle.apply(job, Event.RETRIED, Cause.RETRIED)
         case Action.RETRY_WITH_GAPS:
@@ -136,11 +138,11 @@ def _may_have_gaps(job: Job, config: Config) -> bool:
     return bool(job.has_gaps or job.interruption or SeriesFolder(DataFolder(config.data_dir), job).what_is_missing())
 
 
-def _needs_judging(job: Job, config: Config) -> bool:
-    """It may have been cancelled before it was compared with another patient's job of the same series."""
+def _needs_judging(job: Job, action: Action) -> bool:
+    """If it was cancelled or fell short, it was never weighed against another patient's job of the same series."""
     session, others = object_session(job), select(Job.id).where(Job.series_uid == job.series_uid, Job.id != job.id)
     assert session
-    return job.state == JobState.CANCELLED and bool(session.scalar(others)) and not _may_have_gaps(job, config)
+    return (job.state == JobState.CANCELLED or action == Action.RETRY_WITH_GAPS) and bool(session.scalar(others))
 
 
 def _to_resend_to(job: Job, config: Config) -> list[str]:

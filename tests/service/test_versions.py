@@ -6,9 +6,11 @@ import pytest
 from pydicom import dcmread, uid
 from pynetdicom import build_context
 
+from contournode.storage import actions
+from contournode.storage.states import Action
 from tests.cli.running import run
 from tests.service.peers import as_rle, associate, series, store, with_other_pixels
-from tests.service.rigs import LONG, is_made_from
+from tests.service.rigs import LONG, QUIET, is_made_from
 
 RLE = {"contexts": [build_context(uid.CTImageStorage, uid.RLELossless)]}
 
@@ -135,6 +137,37 @@ def test_part_of_a_series_under_a_corrected_id_is_not_taken_for_the_whole(bench)
     bench.send(under(wrong[:6], PatientID="RIGHT"))
     bench.finish(LONG)
     assert bench.jobs(wrong)[1]["cause"] == "mixed_patients"
+
+
+@pytest.mark.parametrize("first", ["nothing", "a wait", "a cancel"])
+def test_forcing_part_of_a_corrected_series_names_the_set_under_the_other_patient(bench, first):
+    wrong = series(PatientID="WRONG")
+    bench.send(wrong)
+    bench.finish()
+    bench.send(under(wrong[:6], PatientID="RIGHT"))
+    bench.finish(LONG if first == "a wait" else QUIET)
+    job_id = bench.jobs(wrong)[1]["id"]
+    with bench.job_log.write() as session:
+        job = actions.find(session, job_id)
+        for action in [Action.CANCEL] * (first == "a cancel") + [Action.RETRY_WITH_GAPS]:
+            actions.perform(job, action, bench.config)
+    bench.finish()
+    earlier, forced = bench.jobs(wrong)
+    assert (forced["state"], forced["partial"]) == ("done", True)
+    assert (earlier["state"], earlier["cause"]) == ("failed", "sent_under_other_patient")
+
+
+def test_only_one_half_of_a_mixed_series_can_be_forced(bench):
+    images = series(10)
+    bench.send(images[:5] + under(images[5:], PatientID="OTHER"))
+    bench.finish(LONG)
+    bench.retry(images, allow_gaps=True)
+    bench.finish()
+    forced, other = bench.jobs(images)
+    assert (forced["state"], other["cause"]) == ("done", "other_patient")
+    with bench.job_log.read() as session:
+        possible = actions.possible(actions.find(session, other["id"]), bench.config)
+    assert possible == [Action.CONFIRM_PATIENT, Action.CANCEL]
 
 
 def test_a_series_that_mixes_two_patients_is_contoured_for_neither(bench):

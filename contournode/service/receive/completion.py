@@ -116,6 +116,10 @@ class Completion:
             lifecycle.apply(job, Event.SKIPPED, reason)
         elif successor := _successor(session, job, verdict):
             lifecycle.supersede(job, successor)
+        elif job.allow_gaps:  # an operator vouches for this patient, so the doubt passes to the others
+            for other in verdict.under_other_patients:
+                lifecycle.supersede(session.get_one(Job, other.job_id), job.id)
+            lifecycle.apply(job, Event.COMPLETED, Cause.RETRIED_WITH_GAPS)
         elif lacking:
             may_yet_be_skipped = route and four_d.may_be_outranked(job, route.handling)
             is_patient = quiet_seconds < PATIENCE * self._quiet_seconds or (

@@ -259,6 +259,8 @@ class Intake:
             self._reopen(job, Cause.CHANGED_IMAGES if replaced else Cause.MORE_IMAGES)
 
     def _reopen(self, job: Job, why: Cause) -> None:
+        if job.allow_gaps:  # they were allowed in the series as it was
+            job.allow_gaps = False
         if job.state != JobState.RECEIVING:
             lifecycle.apply(job, lifecycle.Event.REOPENED, why)
             self._incoming_series(job).reopened = True
