@@ -1,13 +1,12 @@
 """A PACS by C-FIND, and C-GET or C-MOVE (PS3.4 annex C, study root)."""
 
-import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from pydicom import Dataset, uid
-from pynetdicom import AE, build_role, evt, register_uid
+from pynetdicom import build_role, evt, register_uid
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.service_class import StorageServiceClass
@@ -24,7 +23,7 @@ from contournode.formats.dicom.derived import dataset_of
 from contournode.formats.dicom.pixels import READABLE_SYNTAXES
 from contournode.formats.dicom.rtdose import VARIAN_PLAN_CLASS
 from contournode.network import tls
-from contournode.network.dimse import MAX_PDU_BYTES, application_entity
+from contournode.network.dimse import AssociationError, Requestor
 from contournode.record.headers import RT_CLASSES
 
 register_uid(VARIAN_PLAN_CLASS, "VarianRTPlanStorage", StorageServiceClass)
@@ -62,35 +61,38 @@ class _PatientMessages(DIMSEServiceProvider):
 class DimseArchive:
     def __init__(self, settings: PacsConfig) -> None:
         self._settings = settings
-        self._tls = tls.client_context(settings.tls) if settings.tls else None
+        self._requestor = Requestor(settings, settings.calling_ae_title)
         self._move_tls = tls.server_context(settings.move_tls) if settings.move_tls else None
         self._receive: Receiver | None = None
         self._disk_error: OSError | None = None
-
-    @contextmanager
-    def connected(self) -> Iterator[None]:
-        settings = self._settings
-        services = {Find, Move if settings.move_port else Get}
-        ae = application_entity(settings.calling_ae_title)
+        self._services = {Find, Move if settings.move_port else Get}
+        ae = self._requestor.ae
         ae.connection_timeout = ae.acse_timeout = min(settings.timeout_seconds, 30)
-        ae.dimse_timeout = ae.network_timeout = settings.timeout_seconds
         ae.require_called_aet = True
-        for kind in services:
+        for kind in self._services:
             ae.add_requested_context(kind)
         for kind, syntax in _STORAGE:
             (ae.add_supported_context if settings.move_port else ae.add_requested_context)(kind, syntax)
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        settings, ae = self._settings, self._requestor.ae
         with ExitStack() as stack:
             stack.callback(ae.shutdown)
-            self._association = association = self._associate(ae)
+            self._association = association = self._associate()
             association.network_timeout = None  # it is idle while the images come by another
             association.dimse = self._messages = _PatientMessages(association)
-            if services - {each.abstract_syntax for each in association.accepted_contexts}:
+            if self._services - {each.abstract_syntax for each in association.accepted_contexts}:
                 remedy = "remove move_port to use C-GET" if settings.move_port else "set move_port to use C-MOVE"
                 raise SourceLostError(f"{settings.name} does not offer this kind of retrieval; allow it, or {remedy}.")
             if settings.move_port:
                 # On the one address by which the PACS is reached, and only while a patient is fetched.
                 address = settings.move_host or association.requestor.address, settings.move_port
-                handlers = [*self._handlers, (evt.EVT_PDU_RECV, self._on_data)]
+                handlers: list[evt.EventHandlerType] = [
+                    (evt.EVT_C_STORE, self._on_store),
+                    (evt.EVT_CONN_OPEN, self._requestor.on_connection),
+                    (evt.EVT_PDU_RECV, self._on_data),
+                ]
                 try:
                     ae.start_server(address, block=False, ssl_context=self._move_tls, evt_handlers=handlers)
                 except OSError as error:
@@ -141,10 +143,6 @@ class DimseArchive:
         if code_to_category(code) != "Success" or status.get("NumberOfFailedSuboperations"):
             raise RequestRefusedError(f"status {code:04X}", matches)
 
-    @property
-    def _handlers(self) -> list[evt.EventHandlerType]:
-        return [(evt.EVT_C_STORE, self._on_store), (evt.EVT_CONN_OPEN, self._on_connection)]
-
     def _on_store(self, event: evt.Event) -> int:
         if (receive := self._receive) is None:
             return _NOT_AUTHORISED
@@ -160,31 +158,10 @@ class DimseArchive:
     def _on_data(self, _: evt.Event) -> None:
         self._messages.data_came_at = time.monotonic()
 
-    def _on_connection(self, event: evt.Event) -> None:
-        connection = event.assoc.dul.socket and event.assoc.dul.socket.socket
-        assert connection
-        connection.settimeout(self._settings.timeout_seconds)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    def _associate(self, ae: AE) -> Association:
-        settings = self._settings
-        kinds = () if settings.move_port else dict.fromkeys(kind for kind, _ in _STORAGE)
-        server_name = (settings.tls and settings.tls.server_name) or settings.host
+    def _associate(self) -> Association:
+        kinds = () if self._settings.move_port else dict.fromkeys(kind for kind, _ in _STORAGE)
+        roles = [build_role(kind, scp_role=True) for kind in kinds]
         try:
-            association = ae.associate(
-                settings.host,
-                settings.port,
-                ae_title=settings.ae_title,
-                max_pdu=MAX_PDU_BYTES,
-                ext_neg=[build_role(kind, scp_role=True) for kind in kinds],
-                tls_args=(self._tls, server_name) if self._tls else None,
-                evt_handlers=self._handlers,
-            )
-        except OSError:
-            raise NoAnswerError(f"(the name {settings.host} is unknown); check the host") from None
-        if not association.is_established:
-            raise NoAnswerError(
-                f"at {settings.host} port {settings.port}, or refuses {settings.calling_ae_title}; "
-                "check the address, the titles and TLS"
-            )
-        return association
+            return self._requestor.associate([(evt.EVT_C_STORE, self._on_store)], ext_neg=roles)
+        except AssociationError as error:
+            raise NoAnswerError(f"({error}); {error.remedy}") from None

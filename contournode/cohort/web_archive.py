@@ -91,8 +91,7 @@ class WebArchive:
                 client.set_chunk_size(_CHUNK_BYTES)
                 yield client
         except DicomWebError as error:
-            status = None if error.response is None else error.response.status_code
-            if status is None or status in _AWAY:
+            if (status := error.status) is None or status in _AWAY:
                 raise NoAnswerError(f"({error}); {error.remedy}") from None
             is_of_the_server = not self._has_answered and status < HTTPStatus.INTERNAL_SERVER_ERROR
             if status == HTTPStatus.UNAUTHORIZED or is_of_the_server:

@@ -1,7 +1,6 @@
 """The machines around the node: whether its sources can reach it, and whether each destination answers."""
 
 import socket
-import ssl
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,9 +14,8 @@ from pynetdicom import build_context
 from contournode.config import Config, DestinationConfig, ListenerConfig, SourceConfig
 from contournode.config.values import is_loopback
 from contournode.errors import ConfigError
+from contournode.network.dimse import AssociationError, Requestor
 from contournode.service.checks.check import Check
-from contournode.service.deliver.destinations import DicomDestination
-from contournode.service.deliver.protocol import DeliveryError
 from contournode.storage.data_folder import DataFolder
 
 _VERIFICATION = UID("1.2.840.10008.1.1")
@@ -30,16 +28,16 @@ _NO_SEARCH = (HTTPStatus.FORBIDDEN, HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NO
 _PATIENCE_SECONDS = 10  # someone is waiting at a terminal
 
 
-class _Probe(DicomDestination):
-    """Connects exactly as a delivery does, and stores nothing."""
-
-    def echo(self, sop_classes: list[UID]) -> tuple[list[UID], bool]:
-        """Which of the classes the peer refuses, and whether it answers a C-ECHO with success."""
-        syntaxes: list[str | UID] = [ImplicitVRLittleEndian, ExplicitVRLittleEndian]
-        with self._associate([build_context(each, syntaxes) for each in (*sop_classes, _VERIFICATION)]) as association:
-            accepted = {context.abstract_syntax for context in association.accepted_contexts}
-            has_answered = _VERIFICATION in accepted and association.send_c_echo().get("Status") == 0
-        return [each for each in (*sop_classes, _VERIFICATION) if each not in accepted], has_answered
+def _echo(requestor: Requestor, sop_classes: list[UID]) -> tuple[list[UID], bool]:
+    """Which of the classes the peer refuses, and whether it answers a C-ECHO with success. It stores nothing."""
+    syntaxes: list[str | UID] = [ImplicitVRLittleEndian, ExplicitVRLittleEndian]
+    association = requestor.associate(
+        contexts=[build_context(each, syntaxes) for each in (*sop_classes, _VERIFICATION)]
+    )
+    accepted = {context.abstract_syntax for context in association.accepted_contexts}
+    has_answered = _VERIFICATION in accepted and association.send_c_echo().get("Status") == 0
+    association.release()
+    return [each for each in (*sop_classes, _VERIFICATION) if each not in accepted], has_answered
 
 
 def check_sources(config: Config) -> Iterator[Check]:
@@ -104,12 +102,11 @@ def _check_destination(destination: DestinationConfig, our_title: str) -> Check:
     needed, takes = [sop_class for sop_class, _ in kinds], " and ".join(words for _, words in kinds)
     hasty = destination.model_copy(update={"timeout_seconds": min(destination.timeout_seconds, _PATIENCE_SECONDS)})
     try:
-        refused, has_answered = _Probe(hasty, our_title).echo(needed)
+        refused, has_answered = _echo(Requestor(hasty, our_title), needed)
     except ConfigError as error:
         return Check("failed", subject, str(error))
-    except DeliveryError as error:
-        remedy = _remedy(error.__context__, destination, our_title)
-        return Check("failed", subject, f"No C-ECHO from {destination.ae_title} ({error}); {remedy}.")
+    except AssociationError as error:
+        return Check("failed", subject, f"No C-ECHO from {destination.ae_title} ({error}); {error.remedy}.")
     if lacking := " or ".join(each.name for each in refused if each in needed):
         return Check("failed", subject, f"{address} does not accept {lacking}; allow that for {our_title} there.")
     if has_answered:
@@ -118,17 +115,3 @@ def _check_destination(destination: DestinationConfig, our_title: str) -> Check:
         cause = f"{address} accepts {takes}, but offers no C-ECHO"
         return Check("warning", subject, f"{cause}; try it with `contournode phantom --send`.")
     return Check("failed", subject, f"{address} did not answer C-ECHO with success; read that system's log.")
-
-
-def _remedy(cause: BaseException | None, destination: DestinationConfig, our_title: str) -> str:
-    """`cause` is the socket's error, or None when the connection was made."""
-    match cause:
-        case socket.gaierror():
-            return "correct its host, or give its address"
-        case ssl.SSLError():
-            return "check that the port takes TLS, and check ca and server_name under [destinations.tls]"
-        case ConnectionRefusedError():
-            return "start its DICOM service, or correct its port"
-        case OSError():
-            return "correct its host, or have the firewall opened from this machine to that port"
-    return f"check that its AE title is {destination.ae_title}, and register {our_title} and this machine there"

@@ -1,13 +1,12 @@
 """The DICOM port and the status page's, with the certificates that they would serve."""
 
-import errno
-import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
 from contournode.config import Config, ListenerConfig, ListenerTls, WebConfig
-from contournode.errors import ConfigError
+from contournode.errors import ContournodeError
 from contournode.network import tls
+from contournode.network.listening import listen
 from contournode.service.checks.check import Check
 from contournode.storage.data_folder import DataFolder, NodeReport
 
@@ -39,11 +38,9 @@ def _check_listener(listener: ListenerConfig, node: NodeReport | None, held: Exi
         if listener.tls:
             tls.server_context(listener.tls)
         if not (node and listener.port in (node.port, 0)):
-            _hold(listener.host, listener.port, held)
-    except ConfigError as error:
+            held.enter_context(listen(listener.host, listener.port, "listener"))
+    except ContournodeError as error:
         return Check("failed", subject, str(error))
-    except OSError as error:
-        return Check("failed", subject, f"Cannot listen on {address} ({error.strerror}); {_remedy(error, 'listener')}.")
     reach = ", which only this machine can reach" if listener.is_loopback else ""
     if node is None:
         return Check("ok", subject, f"{listener.ae_title} can listen on {address}{reach}.")
@@ -60,26 +57,9 @@ def _check_page(web: WebConfig, node: NodeReport | None, held: ExitStack) -> Che
             tls.server_context(ListenerTls(certificate=web.certificate, private_key=web.private_key))
         if node and node.web_port and web.port in (node.web_port, 0):
             return Check("ok", subject, f"The node serves it on port {node.web_port}.")
-        _hold(web.host, web.port, held)
-    except ConfigError as error:
+        held.enter_context(listen(web.host, web.port, "web"))
+    except ContournodeError as error:
         return Check("failed", subject, str(error))
-    except OSError as error:
-        return Check("failed", subject, f"Cannot serve on {address} ({error.strerror}); {_remedy(error, 'web')}.")
     if node:
         return Check("warning", subject, f"The running node does not serve it on {address}; restart it.")
     return Check("ok", subject, f"It can be served on {address}.")
-
-
-def _hold(host: str, port: int, held: ExitStack) -> None:
-    server = held.enter_context(socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET))
-    server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    server.bind((host, port))
-    server.listen()
-
-
-def _remedy(error: OSError, section: str) -> str:
-    if error.errno == errno.EADDRINUSE:
-        return f"stop the program that has it (`ss -ltnp` names it), or change port under [{section}]"
-    if error.errno == errno.EACCES:
-        return f"set port under [{section}] to 1024 or more, or give the service CAP_NET_BIND_SERVICE"
-    return f'set host under [{section}] to an address of this machine, or to "0.0.0.0" for all of them'

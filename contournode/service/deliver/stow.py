@@ -1,6 +1,5 @@
 """A DICOMweb service as a destination, by STOW-RS (PS3.18 10.5)."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from http import HTTPStatus
@@ -11,27 +10,16 @@ from pydicom import Dataset
 from pydicom.uid import ExplicitVRLittleEndian
 from requests import HTTPError
 
-from contournode.config import DestinationConfig
 from contournode.formats.dicom.files import read_file
 from contournode.formats.dicom.pixels import decompress
 from contournode.network.dicomweb import DicomWebError, connect
-from contournode.service.deliver.protocol import DeliveryError, is_stored, patience_seconds
-
-log = logging.getLogger(__name__)
+from contournode.service.deliver.protocol import DeliveryError, Destination, is_stored, patience_seconds
 
 _SYNTAX_NOT_SUPPORTED = 0xC122
 
 
-class StowDestination:
+class StowDestination(Destination):
     """Each file has its own request, and counts only when the answer names it: a proxy's login page is 200 too."""
-
-    def __init__(self, settings: DestinationConfig) -> None:
-        self.name = settings.name
-        self.formats: Sequence[str] = settings.formats
-        self.forward_ct = settings.forward_ct
-        self.give_up_seconds = settings.give_up_seconds
-        self._settings = settings
-        self._is_interrupted = False
 
     def send(self, files: Sequence[Path]) -> None:
         statuses = set()
@@ -43,11 +31,7 @@ class StowDestination:
                     statuses.add(_store(client, read_file(file)))
         except DicomWebError as error:
             raise DeliveryError(f"{self._settings.url}: {error}") from None
-        for status in sorted(statuses - {0}):
-            log.warning("%s has what it was sent, but answered with status %04X.", self.name, status)
-
-    def interrupt(self) -> None:
-        self._is_interrupted = True
+        self._warn_of(statuses)
 
 
 def _store(client: DICOMwebClient, dataset: Dataset) -> int:

@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any
 
 from contournode.config import Config
-from contournode.errors import ContournodeError, explain
+from contournode.errors import explain
 from contournode.network import tls
 from contournode.network.dimse import hang_up
+from contournode.network.listening import listen
 from contournode.service.receive.association import IncomingAssociation
 from contournode.service.receive.intake import Intake
 from contournode.service.receive.negotiation import Rejection
@@ -32,9 +33,6 @@ _A_ABORT = bytes.fromhex("07 00 00000004 0000 02 00")  # by the service provider
 class StorageScp(socketserver.TCPServer):
     """pynetdicom's own server would make each TLS handshake on its one accepting thread."""
 
-    allow_reuse_address = True
-    request_queue_size = 128
-
     def __init__(self, config: Config, data: DataFolder, intake: Intake) -> None:
         self._config = config
         self._data = data
@@ -43,15 +41,10 @@ class StorageScp(socketserver.TCPServer):
         self._open: dict[socket.socket, IncomingAssociation | None] = {}  # oldest first; None while it has no place
         self._changed = threading.Condition()
         self._has_turned_away = False
-        host, port = config.listener.host, config.listener.port
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            super().__init__((host, port), socketserver.BaseRequestHandler)
-        except OSError as error:
-            raise ContournodeError(
-                f"Cannot listen on {host} port {port} ({error.strerror}); change host or port under [listener]."
-            ) from None
-        self.port: int = self.server_address[1]
+        super().__init__(("", 0), socketserver.BaseRequestHandler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = listen(config.listener.host, config.listener.port, "listener")
+        self.port: int = self.socket.getsockname()[1]
         self.thread = threading.Thread(target=self.serve_forever, args=(0.1,), name="listener", daemon=True)
 
     @property

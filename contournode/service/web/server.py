@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,8 +12,8 @@ from tornado.iostream import IOStream
 from tornado.wsgi import WSGIContainer
 
 from contournode.config import ListenerTls, WebConfig
-from contournode.errors import ContournodeError
 from contournode.network import tls
+from contournode.network.listening import listen
 
 MAX_CONNECTIONS = 64
 MAX_BODY_BYTES = 2**20
@@ -41,13 +40,7 @@ class WebServer:
         if settings.certificate:
             identity = ListenerTls(certificate=settings.certificate, private_key=settings.private_key)
             self._tls = tls.server_context(identity)
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            self._socket = socket.create_server((host, settings.port), family=family, dualstack_ipv6=host == "::")
-        except OSError as error:
-            raise ContournodeError(
-                f"Cannot serve on {host} port {settings.port} ({error.strerror}); change host or port under [web]."
-            ) from None
+        self._socket = listen(host, settings.port, "web")
         self._socket.setblocking(False)
         self.server_port: int = self._socket.getsockname()[1]
         self.url = f"{'https' if self._tls else 'http'}://{f'[{host}]' if ':' in host else host}:{self.server_port}/"
