@@ -10,10 +10,9 @@ from pathlib import Path
 from contournode.config import load_config
 from contournode.render.slices import WINDOWS
 from contournode.service.logins.accounts import shared_password
-from contournode.service.web import viewer_process
 from contournode.service.web.app import create_app
 from contournode.service.web.node_view import Health, NodeView
-from contournode.service.web.viewer_process import LayoutRequest, PictureRequest
+from contournode.service.web.viewer_process import layout, picture
 from contournode.service.web.viewers import Viewers
 from contournode.storage import actions
 from contournode.storage.data_folder import DataFolder
@@ -45,13 +44,14 @@ def main(config_file: Path, job_ids: list[int]) -> None:
             images, rtstruct = tuple(SeriesFolder(data, job).images()), data.rtstructs / job.result.file_name
         assert get(f"/jobs/{job_id}").status_code == 200
         print(f"Job {job_id}, {len(images)} slices\n  page", cpu_ms(*[partial(get, f"/jobs/{job_id}")] * REPEATS))
-        _, answer = viewer_process.start(images)
-        print("  reading the scan", cpu_ms(partial(answer, LayoutRequest(None))))
-        print("  reading the contours", cpu_ms(partial(answer, LayoutRequest(rtstruct))))
-        for name, plane in json.loads(answer(LayoutRequest(rtstruct)))["planes"].items():
+        print("  reading the scan", cpu_ms(partial(layout, None, images)))
+        print("  reading the contours", cpu_ms(partial(layout, rtstruct, images)))
+        for name, plane in json.loads(layout(rtstruct, images))["planes"].items():
             first = len(plane["positions_mm"]) // 2
-            asked = [PictureRequest((rtstruct,), name, first + step, WINDOWS["soft"]) for step in range(REPEATS)]
-            print(f"  one {name} slice", cpu_ms(*(partial(answer, each) for each in asked)))
+            asked = [
+                partial(picture, (rtstruct,), name, first + step, WINDOWS["soft"], images) for step in range(REPEATS)
+            ]
+            print(f"  one {name} slice", cpu_ms(*asked))
 
 
 if __name__ == "__main__":

@@ -1,27 +1,28 @@
-"""A child process that answers one request at a time, so that whatever goes wrong in it, the node lives on."""
+"""A child process that makes one call at a time, so that whatever goes wrong in it, its parent lives on.
+
+A call is a function of no arguments that pickles, such as a `partial` of a module's function.
+"""
 
 import ctypes
 import logging
-import math
 import multiprocessing
 import os
 import signal
+import threading
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import TypeVar, cast
 
 from contournode.errors import ContournodeError, explain
 
 _LOADING_SECONDS = 600
-_LINGER_SECONDS = 60
 _PR_SET_PDEATHSIG = 1
 
-# Runs in the child, so it must pickle. Gives a greeting, and the function that answers requests.
-Start = Callable[[], tuple[object, Callable[[Any], object]]]
+T = TypeVar("T")
 
 
 class WorkerLostError(Exception):
@@ -35,11 +36,11 @@ class WorkAbandonedError(Exception):
 class ChildProcess:
     """Start it from a thread that outlives it: the child dies with that thread."""
 
-    def __init__(self, start: Start, *, abandon: Callable[[], bool]) -> None:
-        """Return once `start` has. Raises its ContournodeError, or one of the two above."""
+    def __init__(self, prepare: Callable[[], object] | None, *, abandon: Callable[[], bool]) -> None:
+        """Return once `prepare` has run in it. Raises its ContournodeError, or one of the two above."""
         context = multiprocessing.get_context("spawn")  # a fork would copy the node's locks, sockets and threads
         self._pipe, childs_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(childs_end, start, os.getpid()), daemon=True)
+        self._process = context.Process(target=_serve, args=(childs_end, prepare, os.getpid()), daemon=True)
         self._process.start()
         childs_end.close()
         try:
@@ -52,11 +53,11 @@ class ChildProcess:
     def is_alive(self) -> bool:
         return not self._pipe.closed and self._process.is_alive()
 
-    def ask(self, request: object, *, deadline_seconds: float, abandon: Callable[[], bool]) -> object:
-        """Raises the answer's ContournodeError, WorkerLostError or WorkAbandonedError."""
+    def run(self, call: Callable[[], T], *, deadline_seconds: float, abandon: Callable[[], bool]) -> T:
+        """Raises the call's ContournodeError, WorkerLostError or WorkAbandonedError."""
         with suppress(OSError):  # the reply tells how it died
-            self._pipe.send(request)
-        return self._reply(deadline_seconds, abandon)
+            self._pipe.send(call)
+        return cast(T, self._reply(deadline_seconds, abandon))
 
     def kill(self) -> None:
         self._process.kill()
@@ -88,39 +89,61 @@ class ChildProcess:
 
 
 class ChildOnDemand:
-    """A child that any thread may ask. It starts at the first request, and is kept for a while after the last."""
+    """A child for any thread. It starts at the first call, and is kept for `idle_seconds` after the last."""
 
-    def __init__(self, start: Start, *, abandon: Callable[[], bool]) -> None:
-        self._start = start
-        self._abandon = abandon
+    def __init__(
+        self,
+        prepare: Callable[[], object] | None = None,
+        *,
+        abandon: Callable[[], bool] = lambda: False,
+        idle_seconds: float = 60,
+    ) -> None:
+        self._prepare = prepare
+        self._abandon = lambda: self._is_closed or abandon()
+        self._idle_seconds = idle_seconds
         self._parent = ThreadPoolExecutor(1)
         self._child: ChildProcess | None = None
-        self._idle_since = math.inf
+        self._idle_timer: threading.Timer | None = None
+        self._is_closed = False
 
-    def ask(self, request: object, *, deadline_seconds: float) -> object:
-        """Raises as `ChildProcess.ask` does."""
-        return self._parent.submit(self._ask, request, deadline_seconds).result()
+    def submit(self, call: Callable[[], T], *, deadline_seconds: float) -> Future[T]:
+        """Its result raises as `ChildProcess.run` does."""
+        try:
+            return self._parent.submit(self._run, call, deadline_seconds)
+        except RuntimeError:  # it has been closed
+            raise WorkAbandonedError from None
 
-    def close_if_idle(self) -> None:
-        if time.monotonic() - self._idle_since > _LINGER_SECONDS:
-            self._idle_since = math.inf
-            self._parent.submit(self.close)
+    def run(self, call: Callable[[], T], *, deadline_seconds: float) -> T:
+        return self.submit(call, deadline_seconds=deadline_seconds).result()
 
     def close(self) -> None:
-        if child := self._child:
-            child.kill()
+        """Any call that is under way is abandoned."""
+        self._is_closed = True
+        self._parent.shutdown()
+        self._stop_timer()
+        self._end_child()
 
-    def _ask(self, request: object, deadline_seconds: float) -> object:
-        self._idle_since = math.inf
+    def _run(self, call: Callable[[], T], deadline_seconds: float) -> T:
+        self._stop_timer()
         try:
             if self._child is None or not self._child.is_alive:
-                self._child = ChildProcess(self._start, abandon=self._abandon)
-            return self._child.ask(request, deadline_seconds=deadline_seconds, abandon=self._abandon)
+                self._child = ChildProcess(self._prepare, abandon=self._abandon)
+            return self._child.run(call, deadline_seconds=deadline_seconds, abandon=self._abandon)
         finally:
-            self._idle_since = time.monotonic()
+            self._idle_timer = threading.Timer(self._idle_seconds, self._parent.submit, [self._end_child])
+            self._idle_timer.daemon = True
+            self._idle_timer.start()
+
+    def _stop_timer(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+
+    def _end_child(self) -> None:
+        if self._child:
+            self._child.kill()
 
 
-def _serve(pipe: Connection, start: Start, node_pid: int) -> None:
+def _serve(pipe: Connection, prepare: Callable[[], object] | None, node_pid: int) -> None:
     # A terminal and systemd signal the whole group. The node decides when its worker ends.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -131,10 +154,9 @@ def _serve(pipe: Connection, start: Start, node_pid: int) -> None:
     warnings.simplefilter("ignore")  # pydicom's quote the patient's data
     logging.disable()
     try:
-        greeting, answer = start()
-        pipe.send(greeting)
+        pipe.send(prepare and prepare())
         while True:
-            pipe.send(_attempt(answer, pipe.recv()))
+            pipe.send(_attempt(pipe.recv()))
     except Exception as error:
         # After an unknown error, and above all one of CUDA's, only a new process is known to be sound.
         cause = "ran out of memory" if "MemoryError" in type(error).__name__ else f"crashed ({explain(error)})"
@@ -142,8 +164,8 @@ def _serve(pipe: Connection, start: Start, node_pid: int) -> None:
             pipe.send(error if isinstance(error, ContournodeError) else WorkerLostError(cause))
 
 
-def _attempt(answer: Callable[[Any], object], request: object) -> object:
+def _attempt(call: Callable[[], object]) -> object:
     try:
-        return answer(request)
+        return call()
     except ContournodeError as refusal:
         return refusal

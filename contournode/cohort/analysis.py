@@ -24,7 +24,6 @@ from contournode.cohort.kept import (
     KeptContours,
     KeptCt,
     KeptPatient,
-    KeptSlices,
     keep_only_targets,
     write_object,
 )
@@ -169,7 +168,7 @@ class CohortAnalysis:
                 *(raised[note.kind].raised(note.structure) for note in result.notes if note.kind in raised),
             ],
             result.roi_names,
-            KeptSlices.of(result.stack),
+            result.stack.as_json(),
             calcium_cells(result.calcium) if result.calcium else {},
         )
 

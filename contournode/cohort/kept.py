@@ -7,9 +7,8 @@ kill leaves the journal's ones whole.
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any
 
-import numpy as np
 from pydicom import Dataset, FileMetaDataset, dcmwrite
 
 from contournode import durable
@@ -17,27 +16,8 @@ from contournode.anatomy.structures import Structure
 from contournode.anatomy.targets import target_kind
 from contournode.cohort.flags import PatientFlag
 from contournode.formats.dicom.files import optional
-from contournode.geometry.grids import SliceStack
 
 DOSES, TARGETS, SAMPLES = "doses", "targets.dcm", "samples.npz"
-
-
-@dataclass(frozen=True)
-class KeptSlices:
-    origins_mm: list[list[float]]
-    steps_mm: list[list[float]]  # to the next row, and to the next column
-    rows: int
-    columns: int
-
-    @classmethod
-    def of(cls, stack: SliceStack) -> Self:
-        steps_mm = [stack.row_step_mm.tolist(), stack.column_step_mm.tolist()]
-        return cls(stack.origins_mm.tolist(), steps_mm, int(stack.rows), int(stack.columns))
-
-    @property
-    def stack(self) -> SliceStack:
-        row_step_mm, column_step_mm = np.array(self.steps_mm)
-        return SliceStack(np.array(self.origins_mm), row_step_mm, column_step_mm, self.rows, self.columns)
 
 
 @dataclass(frozen=True)
@@ -63,7 +43,7 @@ class KeptContours:
     cut: list[str]
     flags: list[PatientFlag]
     known_as: dict[str, str] = field(default_factory=dict)
-    slices: KeptSlices | None = None
+    slices: dict[str, Any] | None = None  # a SliceStack
     calcium: dict[str, float | str | None] = field(default_factory=dict)  # by its columns in patients.csv
 
 

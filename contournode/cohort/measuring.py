@@ -25,6 +25,7 @@ from contournode.dose.sampling import scan_lines_of
 from contournode.dose.table import DoseTable
 from contournode.dose.wording import dvh_records
 from contournode.errors import ContournodeError
+from contournode.geometry.grids import SliceStack
 from contournode.spreadsheets import csv_bytes
 
 AUTOMATIC, CORRECTED, CLINIC, BUILT = "automatic", "corrected", "clinic", "built"
@@ -93,7 +94,7 @@ class PatientMeasurer:
     def _structures(self, set_key: str) -> PatientSamples:
         """The automatic or the corrected ones, and then the clinic's targets of each kind that those lack."""
         contours, flags = self.kept.contours, []
-        stack = contours.slices.stack if contours.slices else None
+        stack = SliceStack.from_json(contours.slices) if contours.slices else None
         if self.corrected:
             own = self.corrected[0].outlines(self.kept.ct, stack, self.alias, contours.known_as)
         else:

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -60,14 +59,17 @@ def answers(
         yield from finished(5)
 
 
-def _start(threads: int) -> tuple[None, Callable[[Any], object]]:
+def _new_child(threads: int) -> ChildOnDemand:
+    """It keeps its models, however long the PACS takes over the next patient."""
+    return ChildOnDemand(partial(_use_threads, threads), idle_seconds=24 * 3600)
+
+
+def _use_threads(threads: int) -> None:
     # Torch is not imported yet. It would obey MKL's number, which Dask sets to 1, before the user's own.
     os.environ["MKL_NUM_THREADS"] = os.environ.setdefault("OMP_NUM_THREADS", str(threads))
-    return None, _answer
 
 
-def _answer(request: tuple[Callable[[Task], Answer], Task]) -> Answer:
-    function, task = request
+def _answer(function: Callable[[Task], Answer], task: Task) -> Answer:
     try:
         return function(task)
     except OSError as error:  # every patient would meet it
@@ -78,9 +80,9 @@ def _answer(request: tuple[Callable[[Task], Answer], Task]) -> Answer:
 
 def _ask(child: ChildOnDemand, function: Callable[[Any], Any], task: Any, deadline_seconds: float) -> Any:
     with suppress(WorkerLostError):
-        return child.ask((function, task), deadline_seconds=deadline_seconds)
+        return child.run(partial(_answer, function, task), deadline_seconds=deadline_seconds)
     try:
-        return child.ask((function, task), deadline_seconds=deadline_seconds)
+        return child.run(partial(_answer, function, task), deadline_seconds=deadline_seconds)
     except WorkerLostError as error:
         return Lost(str(error))
 
@@ -104,7 +106,6 @@ class LocalWorkers:
         self._count, self._device = count, device
         self._idle: list[ChildOnDemand] = []
         self._busy: dict[Future[Any], ChildOnDemand] = {}
-        self._closing = threading.Event()
         self._waiters = ThreadPoolExecutor(count or os.cpu_count())
 
     @cached_property
@@ -112,8 +113,7 @@ class LocalWorkers:
         return self._count or affordable_workers(self._device)
 
     def submit(self, function: Callable[[Any], Any], task: Any, deadline_seconds: float) -> Future[Any]:
-        start = partial(_start, max(1, len(os.sched_getaffinity(0)) // self.count))
-        child = self._idle.pop() if self._idle else ChildOnDemand(start, abandon=self._closing.is_set)
+        child = self._idle.pop() if self._idle else _new_child(max(1, usable_cores() // self.count))
         future = self._waiters.submit(_ask, child, function, task, deadline_seconds)
         self._busy[future] = child
         return future
@@ -123,16 +123,15 @@ class LocalWorkers:
         return future.result()
 
     def close(self) -> None:
-        self._closing.set()
-        self._waiters.shutdown()
         for child in (*self._idle, *self._busy.values()):
             child.close()
+        self._waiters.shutdown()
 
 
 @cache
 def _child_of_dask_worker() -> ChildOnDemand:
     multiprocessing.current_process().daemon = False  # as Dask's nanny starts it, it may have no children
-    return ChildOnDemand(partial(_start, 1), abandon=lambda: False)
+    return _new_child(1)
 
 
 def _on_dask_worker(function: Callable[[Any], Any], task: Any, deadline_seconds: float) -> Any:

@@ -4,11 +4,11 @@ Points are DICOM patient coordinates in mm, ordered (x, y, z): towards the patie
 Indices follow array order, (slice, row, column), and a whole index is the centre of a voxel.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -64,6 +64,15 @@ class SliceStack:
         row_spacing_mm, column_spacing_mm = np.asarray(pixel_spacing, dtype=float)
         origins_mm = np.asarray(positions, dtype=float)
         return cls(origins_mm, along_column * row_spacing_mm, along_row * column_spacing_mm, rows, columns)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        vectors = {name: np.array(stored[name], float) for name in ("origins_mm", "row_step_mm", "column_step_mm")}
+        return cls(**vectors, rows=stored["rows"], columns=stored["columns"])
+
+    def as_json(self) -> dict[str, Any]:
+        """The job log and a cohort keep this, which outlives the images."""
+        return {each.name: np.asarray(getattr(self, each.name)).tolist() for each in fields(self)}
 
     @property
     def shape(self) -> Shape:

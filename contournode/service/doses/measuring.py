@@ -4,31 +4,32 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from contournode.child_process import ChildOnDemand, WorkAbandonedError, WorkerLostError
+from contournode.child_process import ChildOnDemand, T, WorkAbandonedError, WorkerLostError
 from contournode.config import Config
 from contournode.dose.metrics import parse_metrics
 from contournode.dose.protocol import read_protocol
 from contournode.errors import ContournodeError
 from contournode.formats.dicom.files import read_header
-from contournode.record.headers import person_of
+from contournode.geometry.grids import SliceStack
+from contournode.record.headers import person_of, read_object
 from contournode.record.objects import DoseHeader, Person, PlanHeader
 from contournode.record.plan_doses import PlanDose
 from contournode.record.reasons import RecordNote, RecordReason
 from contournode.record.structure_sets import are_tied, with_targets
 from contournode.service.doses.job_record import DOSE_HEADER, PLAN_HEADER, JobDoses, dose_files_for, job_doses
-from contournode.service.doses.tabling import StoredTable, TableRequest, start
+from contournode.service.doses.tabling import StoredTable, TableRequest, make_table
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.doses import measured_doses
 from contournode.storage.job_log import JobLog
 from contournode.storage.received_sets import header_of, sets_on
-from contournode.storage.stacks import stack_from_json
 from contournode.storage.states import ReturnState
 from contournode.storage.tables import DoseFile, Job, JobEvent, JobResult, MeasuredDose, ReturnedSet
 
@@ -52,7 +53,7 @@ class Doses:
         if config.dose.metrics:
             parse_metrics(config.dose.metrics)
         self._protocols = {name: read_protocol(name) for name in config.protocols}
-        self._child = ChildOnDemand(start, abandon=stopping.is_set)
+        self._child = ChildOnDemand(abandon=stopping.is_set)
         self._due: set[int] = set()  # jobs
         self._seen: tuple[int, int] | None = None  # the latest event of a job, and the latest change of a set
 
@@ -67,7 +68,6 @@ class Doses:
                 self._due.remove(job_id := min(self._due))
                 self._update(job_id)
             else:
-                self._child.close_if_idle()
                 return False
         except WorkAbandonedError:  # the node is stopping, and will look at every dose that it holds when it starts
             return False
@@ -95,14 +95,12 @@ class Doses:
         self._due.update(session.scalars(select(Job.id).filter_by(patient_id=patient_id)))
         self._due.update(session.scalars(select(JobResult.job_id).filter_by(frame_of_reference_uid=frame_uid or None)))
 
-    def _ask(self, request: Path | TableRequest) -> object:
-        return self._child.ask(request, deadline_seconds=self._config.worker.deadline_seconds)
+    def _in_child(self, call: Callable[[], T]) -> T:
+        return self._child.run(call, deadline_seconds=self._config.worker.deadline_seconds)
 
     def _read(self, file: DoseFile) -> None:
         try:
-            header = None if file.header else self._ask(self._data.doses / file.file_name)
-        except WorkAbandonedError:
-            raise
+            header = None if file.header else self._in_child(partial(read_object, self._data.doses / file.file_name))
         except (ContournodeError, WorkerLostError):
             header = None
             log.warning("Dose or plan %d cannot be read.", file.id)
@@ -204,7 +202,7 @@ class Doses:
         elif not has_dose:
             row = _unmeasured(dose.name, str(RecordNote(RecordReason.DELETED)))
         else:
-            stack = stack_from_json(result.stack)
+            stack = SliceStack.from_json(result.stack)
             ours = automatic.path if contours.correction_id and automatic.path.exists() else None
             table = self._table(TableRequest(contours.path, stack, dose, *wanted, result.roi_names, clinic_set, ours))
             row = MeasuredDose(measured_at=time.time(), correction_id=contours.correction_id, **vars(table))
@@ -217,15 +215,11 @@ class Doses:
 
     def _table(self, request: TableRequest) -> StoredTable:
         try:
-            table = self._ask(request)
-        except WorkAbandonedError:
-            raise
+            return self._in_child(partial(make_table, request))
         except WorkerLostError as error:
             return StoredTable(problem=f"The process that measures the dose {error}; send the dose again.")
         except ContournodeError as error:
             return StoredTable(problem=str(error))
-        assert isinstance(table, StoredTable)
-        return table
 
 
 def _content(returned: ReturnedSet) -> str:

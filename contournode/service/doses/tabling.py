@@ -1,6 +1,5 @@
-"""What the child process does: it reads a dose's header, or makes one plan's table."""
+"""What the child process does: it makes one plan's table."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +7,6 @@ from contournode.dose.metrics import USUAL_METRICS
 from contournode.dose.protocol import DoseProtocol
 from contournode.formats.dicom.files import calling_files
 from contournode.geometry.grids import SliceStack
-from contournode.record.headers import read_object
 from contournode.record.plan_doses import PlanDose
 
 
@@ -32,11 +30,7 @@ class StoredTable:
     svg: str = ""
 
 
-def start() -> tuple[None, Callable[[Path | TableRequest], object]]:
-    return None, lambda request: read_object(request) if isinstance(request, Path) else _measure(request)
-
-
-def _measure(request: TableRequest) -> StoredTable:
+def make_table(request: TableRequest) -> StoredTable:
     from contournode.dose import DoseRequest, dvh_svg, read_structures
     from contournode.dose.grids import load
     from contournode.dose.outlines import beside, cut_as_before

@@ -1,6 +1,6 @@
 """Whether two files hold the same pixels in different compressions. A decoder can crash, so a child finds out."""
 
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,26 +14,20 @@ from contournode.storage.spool import Fingerprint
 _DEADLINE_SECONDS = 300
 
 
-def _start() -> tuple[None, Callable[[tuple[Path, Path]], bool]]:
+def _are_equal(files: tuple[Path, Path]) -> bool:
     from contournode.formats.dicom.pixels import decode_hu
 
-    def are_equal(files: tuple[Path, Path]) -> bool:
-        with refusing_damage("An image"):
-            ours, theirs = (decode_hu(image, frames_of(image)) for image in map(read_file, files))
-            return all(np.array_equal(*pair) for pair in zip(ours, theirs, strict=True))
-
-    return None, are_equal
+    with refusing_damage("An image"):
+        ours, theirs = (decode_hu(image, frames_of(image)) for image in map(read_file, files))
+        return all(np.array_equal(*pair) for pair in zip(ours, theirs, strict=True))
 
 
 class PixelComparer(ChildOnDemand):
-    def __init__(self) -> None:
-        super().__init__(_start, abandon=lambda: False)
-
     def are_same(self, one: Fingerprint, other: Fingerprint, files: tuple[Path, Path]) -> bool:
         """False also if either cannot be decoded."""
         if one.encoding == other.encoding:
             return one.pixels == other.pixels
         try:
-            return bool(self.ask(files, deadline_seconds=_DEADLINE_SECONDS))
+            return self.run(partial(_are_equal, files), deadline_seconds=_DEADLINE_SECONDS)
         except (ContournodeError, WorkerLostError):
             return False

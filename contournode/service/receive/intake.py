@@ -151,7 +151,6 @@ class Intake:
             for job_id, incoming in list(self._incoming.items()):
                 if not incoming.transfers and incoming.heard_at <= quiet_before and job_id not in waiting:
                     del self._incoming[job_id]
-        self.comparer.close_if_idle()
 
     def _incoming_series(self, job: Job) -> IncomingSeries:
         fresh = IncomingSeries(self._clock(), job.interruption, reopened=job.state in OPEN)

@@ -2,10 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
@@ -26,7 +27,6 @@ from contournode.storage.data_folder import DataFolder
 from contournode.storage.job_log import JobLog, JobLogError
 from contournode.storage.reasons import Cause
 from contournode.storage.received_sets import SET_HEADER, header_of, in_order, jobs_for, note_change
-from contournode.storage.stacks import stack_from_json
 from contournode.storage.states import Change, ReturnState
 from contournode.storage.tables import Edit, JobResult, ReturnedSet
 
@@ -51,17 +51,6 @@ _OVERTAKEN = select(ReturnedSet).where(
 
 
 @dataclass(frozen=True)
-class _EditsRequest:
-    original: Path
-    returned: Path
-    stack: SliceStack
-    model_names: dict[str, str]
-    tolerance_mm: float
-    ours: set[str]  # the original may also hold the clinic's own ROIs
-    is_independent: bool
-
-
-@dataclass(frozen=True)
 class _Examination:
     state: ReturnState
     reason: str
@@ -70,22 +59,12 @@ class _Examination:
     is_clinics_own: bool = False
 
 
-def _start() -> tuple[None, Callable[[_EditsRequest], object]]:
+def _measure(original: Path, returned: Path, **options: Any) -> list["RoiEdit"]:
+    """In the child, so that the node itself need not import scipy."""
     from contournode.evaluation.edits import measure_edits
 
-    def measure(r: _EditsRequest) -> object:
-        with calling_files("The structure set", {r.original: "The node's own result"}):
-            return measure_edits(
-                r.original,
-                r.returned,
-                r.stack,
-                r.model_names,
-                tolerance_mm=r.tolerance_mm,
-                only=r.ours,
-                is_independent=r.is_independent,
-            )
-
-    return None, measure
+    with calling_files("The structure set", {original: "The node's own result"}):
+        return measure_edits(original, returned, **options)
 
 
 class Corrections:
@@ -93,7 +72,7 @@ class Corrections:
         self._config = config
         self._data = data
         self._job_log = job_log
-        self._child = ChildOnDemand(_start, abandon=stopping.is_set)
+        self._child = ChildOnDemand(abandon=stopping.is_set)
 
     def step(self) -> bool:
         with self._job_log.read() as session:
@@ -101,7 +80,6 @@ class Corrections:
             returned = unread or session.scalar(_OVERTAKEN.limit(1))
             newest_result_id = session.scalar(select(func.max(JobResult.id))) or 0
         if returned is None:
-            self._child.close_if_idle()
             return False
         found = None  # for one that an earlier release examined, which only lacks its header
         if returned.starts >= MAX_STARTS:
@@ -146,7 +124,7 @@ class Corrections:
             header = _read_set(self._data.returned / returned.file_name)
             returned.header = SET_HEADER.dump_python(header, mode="json") | {"path": returned.file_name}
             return self._classify(returned, header) if is_due else None
-        except (JobLogError, WorkAbandonedError, WorkerLostError):
+        except JobLogError:
             raise
         except ContournodeError as error:
             return _Examination(ReturnState.FAILED, str(error)) if is_due else None
@@ -161,26 +139,25 @@ class Corrections:
                     read_stored_rois(header.path)
                 return _Examination(ReturnState.UNMATCHED, str(error), is_clinics_own=not is_review)
             session.refresh(result, ["job", "stack"])
-            request = _EditsRequest(
-                self._data.rtstructs / result.file_name,
-                header.path,
-                stack_from_json(result.stack),
-                result.roi_names,
-                self._config.corrections.tolerance_mm,
-                set(result.volumes_ml),
-                returned.is_clinics_own,
-            )
+        original = self._data.rtstructs / result.file_name
+        call = partial(
+            _measure,
+            original,
+            header.path,
+            stack=SliceStack.from_json(result.stack),
+            model_names=result.roi_names,
+            tolerance_mm=self._config.corrections.tolerance_mm,
+            only=set(result.volumes_ml),  # the original may also hold the clinic's own ROIs
+            is_independent=returned.is_clinics_own,
+        )
         try:
-            edits = self._child.ask(request, deadline_seconds=self._config.worker.deadline_seconds)
-        except (WorkAbandonedError, WorkerLostError):
-            raise
+            edits = self._child.run(call, deadline_seconds=self._config.worker.deadline_seconds)
         except ContournodeError as error:
             if is_review:
                 return _Examination(ReturnState.FAILED, str(error), result)
             read_stored_rois(header.path)
             return _Examination(ReturnState.UNMATCHED, "", result, is_clinics_own=True)
-        assert isinstance(edits, list)
-        if not is_review and (returned.is_clinics_own or not is_drawn_over(header, _read_set(request.original), edits)):
+        if not is_review and (returned.is_clinics_own or not is_drawn_over(header, _read_set(original), edits)):
             shared = [edit for edit in edits if edit.returned_name]
             return _Examination(ReturnState.UNMATCHED, "", result, shared, is_clinics_own=True)
         changes = [_change(edit) for edit in edits]

@@ -1,5 +1,6 @@
 """The addresses from which the viewer gets a job's slices, with the node's contours and a received set's."""
 
+from functools import partial
 from pathlib import Path
 
 from flask import Blueprint, request
@@ -9,10 +10,9 @@ from werkzeug.exceptions import BadRequest, NotFound
 
 from contournode.errors import ContournodeError
 from contournode.render.slices import PLANES, WINDOWS
-from contournode.service.web import query
+from contournode.service.web import query, viewer_process
 from contournode.service.web.job_access import check_edition, looking
 from contournode.service.web.node_view import node
-from contournode.service.web.viewer_process import LayoutRequest, PictureRequest
 from contournode.storage.received_sets import sets_on
 from contournode.storage.spool import SeriesFolder, digest_of
 from contournode.storage.states import JobState
@@ -28,7 +28,9 @@ class NoPicturesError(ContournodeError):
 @routes.get("/layout")
 def layout(job_id: int) -> Response:
     images, rtstructs = _files(job_id)
-    return Response(node.viewers.ask(images, LayoutRequest(rtstructs[-1])), mimetype="application/json")
+    return Response(
+        node.viewers.ask(images, partial(viewer_process.layout, rtstructs[-1])), mimetype="application/json"
+    )
 
 
 @routes.get(f"/<any({', '.join(PLANES)}):plane>/<int:index>")
@@ -37,7 +39,7 @@ def picture(job_id: int, plane: str, index: int) -> Response:
     if window is None:
         raise BadRequest(f"The window is unknown; choose from {', '.join(WINDOWS)}.")
     images, rtstructs = _files(job_id)
-    wanted = PictureRequest(rtstructs, plane, index, window)
+    wanted = partial(viewer_process.picture, rtstructs, plane, index, window)
     return Response(node.viewers.ask(images, wanted), mimetype="application/json")
 
 

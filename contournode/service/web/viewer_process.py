@@ -1,10 +1,8 @@
 """What a viewer's child process does: it reads one scan, and answers with its slices and the outlines on them."""
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 from contournode.errors import ContournodeError
@@ -17,44 +15,37 @@ from contournode.render.slices import Slices, Window
 
 _OPEN_SETS = 4
 
-
-@dataclass(frozen=True)
-class LayoutRequest:
-    rtstruct: Path | None
+Images = tuple[Path, ...]  # named by their content, so the same names are the same scan
 
 
-@dataclass(frozen=True)
-class PictureRequest:
-    rtstructs: tuple[Path | None, ...]
-    plane: str
-    index: int
-    window: Window
-
-
-def start(images: tuple[Path, ...]) -> tuple[None, Callable[[LayoutRequest | PictureRequest], bytes]]:
-    with suppress(OSError):  # short of memory, Linux should end this before the node or its worker
+def give_way_to_the_node() -> None:
+    """Short of memory, Linux should end this process before the node or its worker."""
+    with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
 
-    @cache
-    def scan() -> Scan:
-        return read_scan(images, allow_gaps=True, allow_projections=True)
 
-    @lru_cache(_OPEN_SETS)
-    def drawn(rtstruct: Path | None) -> tuple[Slices, list[str]]:
-        image = scan()
-        with calling_files("The structure set"):
-            rois, not_drawn = _rois_that_fit(rtstruct, image) if rtstruct else ([], [])
-        return Slices(image, rois), not_drawn
+def layout(rtstruct: Path | None, images: Images) -> bytes:
+    slices, not_drawn = _drawn(rtstruct, images)
+    return json.dumps(slices.layout() | {"not_drawn": not_drawn}).encode()
 
-    def answer(request: LayoutRequest | PictureRequest) -> bytes:
-        if isinstance(request, LayoutRequest):
-            slices, not_drawn = drawn(request.rtstruct)
-            return json.dumps(slices.layout() | {"not_drawn": not_drawn}).encode()
-        sets = [drawn(each)[0] for each in request.rtstructs]
-        png = sets[0].png(request.plane, request.index, request.window)
-        return json.dumps({"png": png, "paths": [each.paths(request.plane, request.index) for each in sets]}).encode()
 
-    return None, answer
+def picture(rtstructs: tuple[Path | None, ...], plane: str, index: int, window: Window, images: Images) -> bytes:
+    sets = [_drawn(each, images)[0] for each in rtstructs]
+    png = sets[0].png(plane, index, window)
+    return json.dumps({"png": png, "paths": [each.paths(plane, index) for each in sets]}).encode()
+
+
+@lru_cache(1)
+def _scan(images: Images) -> Scan:
+    return read_scan(images, allow_gaps=True, allow_projections=True)
+
+
+@lru_cache(_OPEN_SETS)
+def _drawn(rtstruct: Path | None, images: Images) -> tuple[Slices, list[str]]:
+    scan = _scan(images)
+    with calling_files("The structure set"):
+        rois, not_drawn = _rois_that_fit(rtstruct, scan) if rtstruct else ([], [])
+    return Slices(scan, rois), not_drawn
 
 
 def _rois_that_fit(rtstruct: Path, scan: Scan) -> tuple[list[Roi], list[str]]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from sqlalchemy import func, select
@@ -21,7 +22,7 @@ from contournode.service.job_inputs import JobInputs
 from contournode.service.routing import note_route, route_of, why_skipped
 from contournode.service.work.envelopes import DrawnPhase
 from contournode.service.work.tasks import PhaseTask, ResultSummary, SeriesTask, seg_beside
-from contournode.service.work.worker import Models, Worker
+from contournode.service.work.worker import Models, Worker, perform
 from contournode.storage import lifecycle
 from contournode.storage.actions import settings_digest
 from contournode.storage.data_folder import DataFolder
@@ -29,7 +30,6 @@ from contournode.storage.job_log import JobLog
 from contournode.storage.lifecycle import Event
 from contournode.storage.reasons import Cause, Reason
 from contournode.storage.spool import SeriesFolder, digest_of
-from contournode.storage.stacks import stack_to_json
 from contournode.storage.states import UNFINISHED, JobState
 from contournode.storage.tables import Job, JobResult
 
@@ -122,7 +122,9 @@ class Dispatcher:
             return self.has_stopped_worker
 
         try:
-            return worker.ask(claim.task, deadline_seconds=self._config.worker.deadline_seconds, abandon=is_unwanted)
+            return worker.run(
+                partial(perform, claim.task), deadline_seconds=self._config.worker.deadline_seconds, abandon=is_unwanted
+            )
         except (ContournodeError, WorkerLostError, WorkAbandonedError) as error:
             return error
 
@@ -265,20 +267,10 @@ class Dispatcher:
             revision=job.revision,
             file_name=rtstruct.name,
             seg_file_name=seg_beside(rtstruct).name if task.with_seg else None,
-            rtstruct_uid=outcome.rtstruct_uid,
             replaces_uid=task.replaces_uid,
             images_digest=digest_of(list(task.files)),
-            model_version=outcome.model_version,
-            volumes_ml=outcome.volumes_ml,
-            notes=[note.as_json() for note in outcome.notes],
-            is_partial=outcome.is_partial,
-            stage_seconds=outcome.stage_seconds,
             rule=job.rule,
-            flags=[flag.as_json() for flag in outcome.flags],
-            roi_names=outcome.roi_names,
-            calcium=outcome.calcium.as_json() if outcome.calcium else None,
-            frame_of_reference_uid=outcome.frame_of_reference_uid,
-            stack=stack_to_json(outcome.stack),
+            **vars(outcome),
         )
         # Nothing is sent before the commit, so a crash here only leaves a file for the next try to overwrite.
         durable.move(task.output, rtstruct)

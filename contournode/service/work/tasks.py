@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from contournode.agatston import CalciumScore
 from contournode.api import Contourer
 from contournode.config import ContouringConfig
 from contournode.config.templates import Template
@@ -13,26 +13,25 @@ from contournode.formats.dicom.files import calling_files
 from contournode.formats.dicom.phases import phases_averaged
 from contournode.formats.dicom.series import read_scan
 from contournode.formats.writing import Format, write_result
-from contournode.geometry.grids import SliceStack
-from contournode.results import Flag, Note, NoteKind
+from contournode.results import Note, NoteKind
 from contournode.service.work.envelopes import DrawnPhase, with_envelopes
 
 
 @dataclass(frozen=True)
 class ResultSummary:
-    """What the job log keeps of a structure set."""
+    """What the job log keeps of a structure set, under the names of its columns."""
 
     rtstruct_uid: str
     model_version: str
     volumes_ml: dict[str, float]
-    notes: tuple[Note, ...]
-    flags: tuple[Flag, ...]
+    notes: list[dict[str, Any]]
+    flags: list[dict[str, Any]]
     stage_seconds: dict[str, float]
     roi_names: dict[str, str]  # as written -> as the model calls it; no derived ROI
-    stack: SliceStack  # where the slices lie, for measuring corrections once the images are gone
+    stack: dict[str, Any]  # where the slices lie, for measuring corrections once the images are gone
     is_partial: bool
     frame_of_reference_uid: str
-    calcium: CalciumScore | None
+    calcium: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -88,14 +87,14 @@ class SeriesTask:
             rtstruct_uid=uid,
             model_version=drawn.model_version,
             volumes_ml=drawn.volumes_ml,
-            notes=drawn.notes,
-            flags=drawn.flags,
+            notes=[note.as_json() for note in drawn.notes],
+            flags=[flag.as_json() for flag in drawn.flags],
             stage_seconds={**seconds, **drawn.stage_seconds, "rtstruct": time.perf_counter() - started},
             roi_names=drawn.roi_names,
-            stack=scan.stack,
+            stack=scan.stack.as_json(),
             is_partial=drawn.is_partial,
             frame_of_reference_uid=str(scan.header.FrameOfReferenceUID),
-            calcium=drawn.calcium,
+            calcium=drawn.calcium.as_json() if drawn.calcium else None,
         )
 
 

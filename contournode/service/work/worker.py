@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import cast
 
 from contournode.api import Contourer
 from contournode.child_process import ChildProcess
@@ -25,32 +26,28 @@ class Models:
 
 
 class Worker(ChildProcess):
-    """It answers a task with what the task's `run` returns."""
-
     def __init__(self, models: Models, *, abandon: Callable[[], bool]) -> None:
-        super().__init__(partial(_start, models), abandon=abandon)
-        assert isinstance(self.greeting, tuple)
-        self.model_version: str = self.greeting[0]
-        self.device_name: str = self.greeting[1]
+        super().__init__(partial(_load, models), abandon=abandon)
+        self.model_version, self.device_name = cast(tuple[str, str], self.greeting)
 
 
-def release_freed_memory() -> None:
-    """Scans of many sizes leave gaps in the heap, which would add a gigabyte over some dozens of jobs."""
-    ctypes.CDLL(None).malloc_trim(0)
+_default: Contourer  # in the child
+_chosen: Callable[[ContouringConfig], Contourer]
 
 
-def _start(models: Models) -> tuple[object, Callable[[SeriesTask | PhaseTask], object]]:
-    @lru_cache(maxsize=MAX_WARM_CHOICES)
-    def chosen(choice: ContouringConfig) -> Contourer:
-        return models.load_choice(Config(contouring=choice))
-
-    def answer(task: SeriesTask | PhaseTask) -> object:
-        try:
-            return task.run(chosen(task.models) if task.models else default)
-        finally:
-            release_freed_memory()
-
-    default = models.default()
+def _load(models: Models) -> tuple[str, str]:
+    global _default, _chosen
+    _default = models.default()
+    _chosen = lru_cache(MAX_WARM_CHOICES)(lambda choice: models.load_choice(Config(contouring=choice)))
     for choice in reversed(models.choices):  # every one, so that a wrong folder shows at the start
-        chosen(choice)
-    return (default.model_version, default.device_name), answer
+        _chosen(choice)
+    return _default.model_version, _default.device_name
+
+
+def perform(task: SeriesTask | PhaseTask) -> object:
+    """In the child."""
+    try:
+        return task.run(_chosen(task.models) if task.models else _default)
+    finally:
+        # Scans of many sizes leave gaps in the heap, which would add a gigabyte over some dozens of jobs.
+        ctypes.CDLL(None).malloc_trim(0)

@@ -8,18 +8,19 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 
 from contournode.errors import ContournodeError
-from contournode.service.web.viewer_process import LayoutRequest
+from contournode.service.web.viewer_process import layout
 from contournode.service.web.viewers import Viewers
 from tests.ct_files import make_stack, write_series
 from tests.service.peers import wait_for
 
 pytestmark = pytest.mark.slow
 
-LAYOUT = LayoutRequest(None)
+LAYOUT = partial(layout, None)
 
 
 @pytest.fixture
