@@ -2,44 +2,32 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum, auto
+from enum import auto
 from typing import Any
+
+from contournode.codes import WordedCode
 
 LEFT_MAIN = "A_Coronary_L"
 ARTERIES = (LEFT_MAIN, "A_LAD", "A_LCX", "A_Coronary_R")
 _CATEGORIES = {0: "0", 10: "1-10", 100: "11-100", 400: "101-400"}  # by their highest score
 
 
-class NoCalciumScore(StrEnum):
+class NoCalciumScore(WordedCode):
     """Why a scan has no score."""
 
-    CONTRAST = auto()
-    NOISE = auto()
-    NO_CORONARIES = auto()
-    MISSING_SLICES = auto()
-    PROJECTION = auto()
+    CONTRAST = auto(), "the heart holds contrast, which cannot be told from calcium; use a scan without contrast"
+    NOISE = auto(), "noise in the heart reaches 130 HU; use a smoother kernel or thicker slices"
+    NO_CORONARIES = auto(), "not all four coronaries were drawn; use a scan that shows the whole heart"
+    MISSING_SLICES = auto(), "slices are missing; use the whole series"
+    PROJECTION = auto(), "an intensity projection changes a lesion's size; use one phase or the average"
 
 
-class CalciumCaution(StrEnum):
+class CalciumCaution(WordedCode):
     """Why a score may be too low or too high."""
 
-    METAL = auto()
-    THICK_SLICES = auto()
-    TUBE_VOLTAGE = auto()
-
-
-_REASONS = {
-    NoCalciumScore.CONTRAST: "the heart holds contrast, which cannot be told from calcium; use a scan without contrast",
-    NoCalciumScore.NOISE: "noise in the heart reaches 130 HU; use a smoother kernel or thicker slices",
-    NoCalciumScore.NO_CORONARIES: "not all four coronaries were drawn; use a scan that shows the whole heart",
-    NoCalciumScore.MISSING_SLICES: "slices are missing; use the whole series",
-    NoCalciumScore.PROJECTION: "an intensity projection changes a lesion's size; use one phase or the average",
-}
-_CAUTIONS = {
-    CalciumCaution.METAL: "Metal lies near a coronary artery. It was left out, with any calcium that touches it.",
-    CalciumCaution.THICK_SLICES: "Slices over 3 mm apart hide small lesions, so the score may be too low.",
-    CalciumCaution.TUBE_VOLTAGE: "The score is defined at 120 kV. It reads higher below that, and lower above it.",
-}
+    METAL = auto(), "Metal lies near a coronary artery. It was left out, with any calcium that touches it."
+    THICK_SLICES = auto(), "Slices over 3 mm apart hide small lesions, so the score may be too low."
+    TUBE_VOLTAGE = auto(), "The score is defined at 120 kV. It reads higher below that, and lower above it."
 
 
 @dataclass(frozen=True)
@@ -73,8 +61,8 @@ class CalciumScore:
     def message(self) -> str:
         """Sentences with the reason or the cautions; empty when there are none."""
         if self.reason:
-            return f"There is no calcium score, because {_REASONS[self.reason]}."
-        return " ".join(_CAUTIONS[caution] for caution in self.cautions)
+            return f"There is no calcium score, because {self.reason.sentence}."
+        return " ".join(caution.sentence for caution in self.cautions)
 
     def as_json(self) -> dict[str, Any]:
         """As `contournode calcium --json` prints it, and the job log keeps it."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from contournode.agatston import CalciumScore
 from contournode.anatomy.structures import Structure
+from contournode.codes import WordedCode
 from contournode.geometry.contours import Contour, Roi, rasterise, volume_ml
 from contournode.geometry.grids import SliceStack
 from contournode.geometry.image import CtImage
@@ -29,20 +30,20 @@ class Severity(StrEnum):
     ROUTINE = auto()  # true of many ordinary scans
 
 
-class FlagKind(StrEnum):
+class FlagKind(WordedCode):
     """Why something should be checked first. The last five are about the scan."""
 
-    VOLUME = auto()
-    POSITION = auto()
-    SPREAD = auto()
-    PIECES = auto()
-    UNSURE = auto()
-    GUESSED = auto()
-    THICK_SLICES = auto()
-    METAL = auto()
-    NOISE = auto()
-    COLLAPSED_LUNG = auto()
-    FIELD_OF_VIEW = auto()
+    VOLUME = auto(), "The structure's volume is unusual."
+    POSITION = auto(), "The structure's position is unusual."
+    SPREAD = auto(), "The structure spreads further than is usual."
+    PIECES = auto(), "The structure has more pieces than it should, or a sizeable piece was dropped."
+    UNSURE = auto(), "The model is unsure of the structure."
+    GUESSED = auto(), "The CT does not show the structure, so its position is mostly a guess."
+    THICK_SLICES = auto(), "The CT's slices are thick."
+    METAL = auto(), "The CT shows metal."
+    NOISE = auto(), "The CT is noisy."
+    COLLAPSED_LUNG = auto(), "A lung may be collapsed."
+    FIELD_OF_VIEW = auto(), "The patient reaches past the CT's field of view."
 
 
 def flag_severity(kind: str) -> Severity:

@@ -17,8 +17,8 @@ from contournode.cli.printing import plain, print_json, print_table, short_time
 from contournode.config import Config, load_config
 from contournode.errors import ConfigError, ContournodeError
 from contournode.service.logins.identity import Role
-from contournode.storage.audit_kinds import AuditKind
 from contournode.storage.data_folder import DataFolder
+from contournode.storage.states import AuditKind
 
 if TYPE_CHECKING:
     from contournode.service.logins.accounts import Account, Accounts

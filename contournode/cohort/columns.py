@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from contournode.agatston import CalciumScore
+from contournode.agatston import ARTERIES, CalciumScore
 from contournode.cohort.flags import CohortFlag
 from contournode.cohort.layout import CHECKS, DVH, PATIENTS, PROBLEMS, RESULTS, REVIEW
 from contournode.cohort.patient_list import unique_heading
@@ -41,10 +41,9 @@ _PATIENT = {
     "dose": TableColumn("Whether the figures are physical dose or EQD2, and of which plans."),
     "contours": TableColumn("Whose organs were measured: automatic, or corrected (from the folder corrected)."),
 }
-_ARTERIES = ("A_Coronary_L", "A_LAD", "A_LCX", "A_Coronary_R")
 _LAST = {
     "agatston": TableColumn("The coronary calcium score, on the automatic contours. Empty if the CT gives none."),
-    **{f"agatston {artery}": TableColumn(f"The part of that score in {artery}.") for artery in _ARTERIES},
+    **{f"agatston {artery}": TableColumn(f"The part of that score in {artery}.") for artery in ARTERIES},
     "agatston_note": TableColumn("Why there is no score, or why it may be too low or too high."),
     "cut_off": TableColumn(
         "The structures that the scan shows only in part, with semicolons between. For one that is often cut, such as "
@@ -86,19 +85,6 @@ _ROW = {
     "problem": _LAST["problem"],
     "reasons": TableColumn("The patient's serious flags and outlying values."),
     "picture": TableColumn("The picture of the automatic contours."),
-}
-_OF_CONTOURS = {
-    FlagKind.VOLUME: "The structure's volume is unusual.",
-    FlagKind.POSITION: "The structure's position is unusual.",
-    FlagKind.SPREAD: "The structure spreads further than is usual.",
-    FlagKind.PIECES: "The structure has more pieces than it should, or a sizeable piece was dropped.",
-    FlagKind.UNSURE: "The model is unsure of the structure.",
-    FlagKind.GUESSED: "The CT does not show the structure, so its position is mostly a guess.",
-    FlagKind.THICK_SLICES: "The CT's slices are thick.",
-    FlagKind.METAL: "The CT shows metal.",
-    FlagKind.NOISE: "The CT is noisy.",
-    FlagKind.COLLAPSED_LUNG: "A lung may be collapsed.",
-    FlagKind.FIELD_OF_VIEW: "The patient reaches past the CT's field of view.",
 }
 
 
@@ -212,7 +198,7 @@ def dictionary(tables: Mapping[str, Columns], codes: Sequence[str]) -> Iterator[
     for file, columns in {**tables, f"patients/ID/{DVH}": dvh}.items():
         for name, column in columns.items():
             yield {"file": file, "column": name, "unit": column.unit, "meaning": column.meaning}
-    meanings = {kind.value: words for kind, words in _OF_CONTOURS.items()}
+    meanings = {kind.value: kind.sentence for kind in FlagKind}
     meanings |= {reason.name.lower(): str(RecordNote(reason, "[as results.csv names it]")) for reason in RecordReason}
     meanings |= {flag.name.lower(): flag.value for flag in CohortFlag}
     for code in codes:

@@ -12,10 +12,9 @@ from typing import Any, Self
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
-from contournode.storage.audit_kinds import AuditKind
 from contournode.storage.job_log import JobLog, JobLogError
 from contournode.storage.search import between, folded
-from contournode.storage.states import local_time
+from contournode.storage.states import AuditKind, local_time
 from contournode.storage.tables import AuditEntry, Job
 
 log = logging.getLogger(__name__)

@@ -1,24 +1,18 @@
 """Why a job is in its state. The job log keeps the cause and its facts, and they become words only when shown."""
 
 from collections.abc import Mapping
-from enum import StrEnum, auto
-from typing import Any, Self
+from enum import auto
+from typing import Any
 
+from contournode.codes import WordedCode
 from contournode.storage.states import Action, JobState
 
 _OTHER_PATIENT = "The series came again under another Patient ID or name, as job {job}"
 _OR_CONFIRM = "If this job's patient is the right one, {confirm_patient}."
 
 
-class Cause(StrEnum):
+class Cause(WordedCode):
     """Its value is the code that the job log and JSON have. Its sentence names facts, and actions as remedies."""
-
-    sentence: str
-
-    def __new__(cls, code: str, sentence: str = "") -> Self:
-        cause = str.__new__(cls, code)
-        cause._value_, cause.sentence = code, sentence
-        return cause
 
     NONE = auto(), ""
     RECORDED = auto(), "{text}"  # in words, by a release that kept no causes

@@ -55,6 +55,15 @@ class Change(StrEnum):
     REMOVED = "removed"  # deleted, emptied, or left out of the export
 
 
+class AuditKind(StrEnum):
+    """What an entry of the audit trail is about."""
+
+    JOB = "job"  # it was opened, downloaded or changed
+    SIGN_IN = "sign-in"  # and the end of a session
+    REFUSAL = "refusal"  # of a sign-in, or of something that the role does not allow
+    ACCOUNT = "account"
+
+
 # The cardiac paper's five-point scale.
 SCORES = {
     1: "not clinically acceptable",

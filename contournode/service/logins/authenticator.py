@@ -15,9 +15,9 @@ from contournode.service.logins.accounts import ACCOUNT_NAME, Account, Accounts,
 from contournode.service.logins.errors import DirectoryError, LockedOutError, NoRoleError, WrongPasswordError
 from contournode.service.logins.identity import Identity, LoginKind, Role
 from contournode.storage import audit
-from contournode.storage.audit_kinds import AuditKind
 from contournode.storage.job_log import JobLog
 from contournode.storage.scores import reviewer_key
+from contournode.storage.states import AuditKind
 
 if TYPE_CHECKING:
     from contournode.service.logins.directory import Directory

@@ -10,8 +10,8 @@ from contournode.config import Config
 from contournode.service.logins.authenticator import Authenticator
 from contournode.service.logins.identity import Identity, LoginKind
 from contournode.storage import audit
-from contournode.storage.audit_kinds import AuditKind
 from contournode.storage.job_log import JobLog
+from contournode.storage.states import AuditKind
 
 DIRECTORY_RECHECK_SECONDS = 300
 

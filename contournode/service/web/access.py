@@ -17,7 +17,7 @@ from contournode.service.logins.errors import LockedOutError, LoginError, NoRole
 from contournode.service.logins.identity import Identity, Role
 from contournode.service.web.node_view import node, sessions
 from contournode.storage import audit
-from contournode.storage.audit_kinds import AuditKind
+from contournode.storage.states import AuditKind
 
 TAG_HEADER = "Contournode-Session"  # on each request that a page's scripts make
 

@@ -11,7 +11,7 @@ from contournode.service.web.access import needs
 from contournode.service.web.node_view import node
 from contournode.spreadsheets import csv_bytes
 from contournode.storage import audit
-from contournode.storage.audit_kinds import AuditKind
+from contournode.storage.states import AuditKind
 
 routes = Blueprint("audit", __name__)
 
