@@ -28,7 +28,7 @@ from contournode.cohort.choosing import choose
 from contournode.cohort.export_folder import ExportFolder
 from contournode.cohort.journal import PatientMeasurement, PatientOutcome
 from contournode.cohort.kept import KeptContours, KeptCt, KeptPatient
-from contournode.cohort.layout import StudyFolder
+from contournode.cohort.layout import CohortFolder
 from contournode.cohort.measuring import measured_for
 from contournode.cohort.running import run_cohort
 from contournode.cohort.workers import LocalWorkers
@@ -82,7 +82,7 @@ def _children_cpu_seconds() -> float:
 def growth(count: int, root: Path) -> str:
     (export := root / "export").mkdir()
     write_stand_ins(export, count)
-    folder, started = StudyFolder(root / "out"), time.process_time()
+    folder, started = CohortFolder(root / "out"), time.process_time()
     with closing(LocalWorkers(1)) as pool:
         totals = run_cohort(StandInAnalysis(folder), ExportFolder(export, folder), pool, lambda words: None)
     own, children = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))

@@ -99,12 +99,12 @@ class ChildOnDemand:
         idle_seconds: float = 60,
     ) -> None:
         self._prepare = prepare
+        self._is_closed = False
         self._abandon = lambda: self._is_closed or abandon()
         self._idle_seconds = idle_seconds
         self._parent = ThreadPoolExecutor(1)
         self._child: ChildProcess | None = None
         self._idle_timer: threading.Timer | None = None
-        self._is_closed = False
 
     def submit(self, call: Callable[[], T], *, deadline_seconds: float) -> Future[T]:
         """Its result raises as `ChildProcess.run` does."""

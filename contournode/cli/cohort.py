@@ -25,7 +25,7 @@ from contournode.config import Config, load_config
 from contournode.errors import ConfigError, ContournodeError
 
 if TYPE_CHECKING:
-    from contournode.cohort.layout import StudyFolder
+    from contournode.cohort.layout import CohortFolder
     from contournode.cohort.outputs import CohortTotals
     from contournode.cohort.sources import PatientSource
 
@@ -63,7 +63,7 @@ def cohort(
     has a result, but 3 if a verdict of the protocol is failed or unknown.
     """
     from contournode.cohort.analysis import CohortAnalysis
-    from contournode.cohort.layout import StudyFolder
+    from contournode.cohort.layout import CohortFolder
     from contournode.cohort.patient_list import read_patient_list
     from contournode.cohort.running import run_cohort
     from contournode.cohort.workers import DaskWorkers, LocalWorkers
@@ -71,7 +71,7 @@ def cohort(
     from contournode.dose.protocol import read_protocol
     from contournode.dose.request import DoseRequest
 
-    settings, folder = load_config(config), StudyFolder(output.resolve())
+    settings, folder = load_config(config), CohortFolder(output.resolve())
     if not (protocol or risk):
         check_eqd2(alpha_beta, fractions)
     if workers and scheduler:
@@ -102,7 +102,7 @@ def cohort(
 
 
 def _source(
-    export: Path | None, pacs: str | None, settings: Config, folder: "StudyFolder", *, has_list: bool
+    export: Path | None, pacs: str | None, settings: Config, folder: "CohortFolder", *, has_list: bool
 ) -> "PatientSource | None":
     from contournode.cohort.export_folder import ExportFolder
     from contournode.cohort.pacs import Pacs

@@ -27,7 +27,7 @@ from contournode.cohort.kept import (
     keep_only_targets,
     write_object,
 )
-from contournode.cohort.layout import PICTURE, RTSTRUCT, StudyFolder
+from contournode.cohort.layout import PICTURE, RTSTRUCT, CohortFolder
 from contournode.cohort.measuring import PatientMeasurer, measured_for
 from contournode.cohort.sources import PatientFiles, WantedPatient
 from contournode.config import Config
@@ -60,7 +60,7 @@ class PatientTask:
 
 @dataclass(frozen=True)
 class CohortAnalysis:
-    folder: StudyFolder
+    folder: CohortFolder
     request: DoseRequest = field(default_factory=DoseRequest)
     config: Config = field(default_factory=Config)
     template: str | None = None

@@ -11,7 +11,7 @@ from pydicom.uid import MediaStorageDirectoryStorage
 
 from contournode.cohort.choosing import UnavailableError
 from contournode.cohort.journal import Journal
-from contournode.cohort.layout import StudyFolder
+from contournode.cohort.layout import CohortFolder
 from contournode.cohort.pseudonyms import Aliases
 from contournode.cohort.sources import PatientFiles, WantedPatient
 from contournode.cohort.workers import Lost, Workers, answers
@@ -29,21 +29,23 @@ CREATE INDEX temp.files_by_patient ON files (patient_id);
 CREATE INDEX temp.files_by_folder ON files (folder, patient_id);
 """
 
-Batch = list[tuple[Path, bytes]]
+FilesWithKeys = list[tuple[Path, bytes]]
 
 
 class ExportFolder:
     """Its files are only ever read."""
 
-    def __init__(self, folder: Path, study: StudyFolder) -> None:
-        self._folder, self._study = folder.resolve(), study
-        if study.holds(self._folder):
+    def __init__(self, folder: Path, output: CohortFolder) -> None:
+        self._folder, self._output = folder.resolve(), output
+        if output.holds(self._folder):
             raise ConfigError(f"The study would write into the export, {folder}; choose another folder with -o.")
-        if not folder.is_dir() and not study.journal.exists():
+        if not folder.is_dir() and not output.journal.exists():
             raise ConfigError(f"{folder} is not a folder; give the folder that holds the exported patients.")
         self.strays: list[Path] = []
 
-    def survey(self, journal: Journal, workers: Workers, aliases: Aliases, say: Callable[[str], None]) -> list[str]:
+    def list_patient_ids(
+        self, journal: Journal, workers: Workers, aliases: Aliases, say: Callable[[str], None]
+    ) -> list[str]:
         self._database = database = journal.database
         database.executescript(_SCHEMA)
         unread, read = self._unread(aliases), 0
@@ -74,9 +76,9 @@ class ExportFolder:
 
     def _unread(self, aliases: Aliases) -> Iterator[tuple[Path, bytes]]:
         """Index the files that an earlier run has read, and give the others."""
-        holds_study = self._study.root.is_relative_to(self._folder)
+        holds_output = self._output.root.is_relative_to(self._folder)
         for path in files_under(self._folder) if self._folder.is_dir() else ():
-            if holds_study and self._study.holds(path):
+            if holds_output and self._output.holds(path):
                 continue
             try:
                 status = path.stat()
@@ -120,7 +122,7 @@ class ExportFolder:
         return list({owner for span in spans for (owner,) in self._database.execute(query, span)})
 
 
-def _read(workers: Workers, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[str | None]]]:
+def _read(workers: Workers, batches: Iterable[FilesWithKeys]) -> Iterator[tuple[FilesWithKeys, list[str | None]]]:
     """A batch that ends its worker is halved, until the file at fault is found and counts as damaged."""
     lost = []
     for batch, owners in answers(workers, _owners, batches, _BATCH_SECONDS):
@@ -136,7 +138,7 @@ def _read(workers: Workers, batches: Iterable[Batch]) -> Iterator[tuple[Batch, l
             yield batch, [_UNKNOWN]
 
 
-def _owners(batch: Batch) -> list[str | None]:
+def _owners(batch: FilesWithKeys) -> list[str | None]:
     """Each file's Patient ID, or None for one that is no DICOM object."""
     if not batch[0][0].parent.is_dir():
         raise ConfigError("A worker does not see the export; share it with every machine, under the same path.")

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from contournode import durable
 from contournode.cohort.flags import PatientFlag
 from contournode.cohort.kept import KeptPatient, KeptTreatment
-from contournode.cohort.layout import StudyFolder
+from contournode.cohort.layout import CohortFolder
 from contournode.errors import ConfigError, ContournodeError
 
 FORMAT = 2
@@ -100,7 +100,7 @@ _MEASUREMENT = TypeAdapter(PatientMeasurement)
 
 
 @contextmanager
-def open_journal(folder: StudyFolder, upgrade: Callable[["Journal"], None]) -> Iterator["Journal"]:
+def open_journal(folder: CohortFolder, upgrade: Callable[["Journal"], None]) -> Iterator["Journal"]:
     """`upgrade` is given a journal of the first format."""
     for each in (folder.root, folder.state):
         durable.make_folder(each)
@@ -129,7 +129,7 @@ def open_journal(folder: StudyFolder, upgrade: Callable[["Journal"], None]) -> I
 class Journal:
     """A patient goes by their label: the Patient ID, or the pseudonym."""
 
-    def __init__(self, database: sqlite3.Connection, folder: StudyFolder) -> None:
+    def __init__(self, database: sqlite3.Connection, folder: CohortFolder) -> None:
         self.database, self.folder = database, folder
 
     def setting(self, name: str) -> Any:

@@ -15,7 +15,7 @@ RTSTRUCT, PICTURE, DVH = "rtstruct.dcm", "contours.png", "dvh.csv"
 
 
 @dataclass(frozen=True)
-class StudyFolder:
+class CohortFolder:
     """All but `state` is the user's to change, so files there are replaced only through `own_files`."""
 
     root: Path

@@ -14,7 +14,7 @@ from contournode.cohort.flags import CohortFlag, PatientFlag
 from contournode.cohort.identifiers import Alias
 from contournode.cohort.journal import PatientMeasurement
 from contournode.cohort.kept import DOSES, SAMPLES, TARGETS, KeptPatient
-from contournode.cohort.layout import DVH, StudyFolder, digest
+from contournode.cohort.layout import DVH, CohortFolder, digest
 from contournode.cohort.patient_list import unique_heading
 from contournode.cohort.samples import PatientSamples, load_samples, save_samples
 from contournode.dose.caveats import Caveat, CaveatKind
@@ -45,7 +45,7 @@ def measured_for(request: DoseRequest, kept: KeptPatient, corrected: Iterable[Co
 
 @dataclass(frozen=True)
 class PatientMeasurer:
-    folder: StudyFolder
+    folder: CohortFolder
     alias: Alias
     kept: KeptPatient
     corrected: Sequence[CorrectedSet]

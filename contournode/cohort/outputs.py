@@ -14,7 +14,7 @@ from contournode.cohort import columns
 from contournode.cohort.flags import CohortFlag, PatientFlag
 from contournode.cohort.journal import Journal, PatientReport
 from contournode.cohort.layout import CHECKS, DICTIONARY, PATIENTS, PICTURE, PROBLEMS, RESULTS, REVIEW, SUMMARY
-from contournode.cohort.review import DoubtfulPatient, Outliers
+from contournode.cohort.review import Outliers, PatientToReview
 from contournode.dose.metrics import parse_metrics
 from contournode.dose.request import DoseRequest
 from contournode.dose.verdicts import DoseVerdict
@@ -87,7 +87,7 @@ class _OutputWriter:
         self._if_cut_off = {metric.name for metric in parse_metrics(request.metrics) if metric.is_of_the_hottest_part}
         self._quantities, self._check_headings = ["volume_ml", *request.metrics], columns.check_headings(request)
         self._outliers = Outliers()
-        self._doubtful: list[DoubtfulPatient] = []
+        self._to_review: list[PatientToReview] = []
         self._problems: list[dict[str, str]] = []
         self._checked: dict[str, Counter[str]] = {heading: Counter() for heading in self._check_headings}
         self._codes: set[str] = set()
@@ -107,15 +107,15 @@ class _OutputWriter:
         self._save(RESULTS, journal.rows(), tables[RESULTS])
         loose = [{"problem": sentence} for sentence in totals.loose_ends.sentences]
         self._save(PROBLEMS, self._problems + loose, tables[PROBLEMS])
-        doubtful = sorted(self._doubtful, key=lambda patient: -patient.weight)
-        self._save(REVIEW, (vars(each) | {"reasons": " ".join(each.reasons)} for each in doubtful), tables[REVIEW])
+        to_review = sorted(self._to_review, key=lambda patient: -patient.weight)
+        self._save(REVIEW, (vars(each) | {"reasons": " ".join(each.reasons)} for each in to_review), tables[REVIEW])
         if request.protocol:
             self._save(CHECKS, self._checks(), tables[CHECKS])
         else:
             own_files.remove(journal.folder.root / CHECKS, marks=journal.folder.marks)
             del tables[CHECKS]
         self._save(DICTIONARY, columns.dictionary(tables, sorted(self._codes)), columns.DICTIONARY_COLUMNS)
-        totals.to_review = len(doubtful)
+        totals.to_review = len(to_review)
         page = _TEMPLATES.get_template(SUMMARY).render(
             version=__version__,
             models=", ".join(sorted(self._models)),
@@ -125,7 +125,7 @@ class _OutputWriter:
             checks=zip(request.protocol.constraints if request.protocol else (), self._checked.values(), strict=True),
             quantities=self._quantities,
             table={name: found for name, found in distributions.items() if found},
-            cases=doubtful[:SHOWN],
+            cases=to_review[:SHOWN],
         )
         own_files.write(journal.folder.root / SUMMARY, page.encode(), marks=journal.folder.marks)
         return totals
@@ -144,8 +144,8 @@ class _OutputWriter:
             totals.causes[report.problem] += 1
             return row | {"status": "problem", "problem": report.problem}
         flags = [*measurement.flags, *self._flags.get(label, ())]
-        if doubt := self._outliers.doubt(label, flags, f"{kept.folder}/{PICTURE}"):
-            self._doubtful.append(doubt)
+        if patient := self._outliers.to_review(label, flags, f"{kept.folder}/{PICTURE}"):
+            self._to_review.append(patient)
         flags += [CohortFlag.OUTLIER.raised()] * (label in self._outliers)
         self._models.add(kept.contours.model_version)
         totals.measured += 1

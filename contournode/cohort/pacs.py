@@ -22,7 +22,7 @@ from contournode.cohort.flags import CohortFlag
 from contournode.cohort.identifiers import remove_identifiers
 from contournode.cohort.journal import TO_BE_CHECKED, Journal
 from contournode.cohort.kept import KeptCt, keep_only_targets, write_object
-from contournode.cohort.layout import StudyFolder, digest
+from contournode.cohort.layout import CohortFolder, digest
 from contournode.cohort.pseudonyms import Aliases
 from contournode.cohort.sources import PatientFiles, WantedPatient
 from contournode.cohort.workers import Workers
@@ -45,14 +45,16 @@ class Pacs:
     strays: Sequence[Path] = ()
 
     def __init__(
-        self, settings: PacsConfig, study: StudyFolder, *, sleep: Callable[[float], None] = time.sleep
+        self, settings: PacsConfig, output: CohortFolder, *, sleep: Callable[[float], None] = time.sleep
     ) -> None:
-        self._name, self._study, self._sleep = settings.name, study, sleep
+        self._name, self._output, self._sleep = settings.name, output, sleep
         self._archive = _archive_of(settings)
         self._numbers = count()
         self._has_answered = False
 
-    def survey(self, journal: Journal, workers: Workers, aliases: Aliases, say: Callable[[str], None]) -> list[str]:
+    def list_patient_ids(
+        self, journal: Journal, workers: Workers, aliases: Aliases, say: Callable[[str], None]
+    ) -> list[str]:
         return []
 
     def fetch(self, wanted: WantedPatient) -> PatientFiles | None:
@@ -60,8 +62,8 @@ class Pacs:
             raise UnavailableError("A PACS would take this ID for a pattern; export the patient to a folder.")
         waits, breaks = iter(_WAITS_SECONDS), 0
         while True:
-            folder, files = self._study.incoming / str(next(self._numbers)), None
-            visit = _PatientRetrieval(self._archive, wanted, folder, self._study.kept(wanted.alias.label))
+            folder, files = self._output.incoming / str(next(self._numbers)), None
+            visit = _PatientRetrieval(self._archive, wanted, folder, self._output.kept(wanted.alias.label))
             try:
                 with calling_files("A file"), self._archive.connected():
                     files = visit.fetch()

@@ -25,7 +25,7 @@ class Distribution:
 
 
 @dataclass(frozen=True)
-class DoubtfulPatient:
+class PatientToReview:
     weight: float
     patient_id: str
     reasons: list[str]
@@ -67,11 +67,11 @@ class Outliers:
         self._weights[patient_id] += weight
         self._reasons[patient_id] = heapq.nlargest(_REASONS_KEPT, [*self._reasons[patient_id], (weight, reason)])
 
-    def doubt(self, patient_id: str, flags: Sequence[PatientFlag], picture: str) -> DoubtfulPatient | None:
+    def to_review(self, patient_id: str, flags: Sequence[PatientFlag], picture: str) -> PatientToReview | None:
         serious = [str(flag) for flag in flags if flag.is_serious]
         reasons = [*serious[: 2 * _REASONS_KEPT], *(text for _, text in self._reasons.get(patient_id, ()))]
         weight = len(serious) + self._weights.get(patient_id, 0)
-        return DoubtfulPatient(weight, patient_id, reasons, picture) if reasons else None
+        return PatientToReview(weight, patient_id, reasons, picture) if reasons else None
 
 
 def _far_out(values: Floats, *, is_volume: bool) -> Iterator[tuple[int, float]]:

@@ -145,7 +145,7 @@ class _CohortRun:
         """Those of the list; or else the export's, with all who have contours; or else those of the last run."""
         journal, found = self._journal, []
         try:
-            found = self._source.survey(journal, workers, self._aliases, self._say) if self._source else []
+            found = self._source.list_patient_ids(journal, workers, self._aliases, self._say) if self._source else []
         except SourceLostError as error:
             self.loss = error
         if patients:

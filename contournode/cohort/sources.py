@@ -36,7 +36,9 @@ class PatientSource(Protocol):
     def strays(self) -> Sequence[Path]:
         """Damaged files that are no one's for sure."""
 
-    def survey(self, journal: Journal, workers: Workers, aliases: Aliases, say: Callable[[str], None]) -> list[str]:
+    def list_patient_ids(
+        self, journal: Journal, workers: Workers, aliases: Aliases, say: Callable[[str], None]
+    ) -> list[str]:
         """The Patient IDs that it is known to hold. Raises SourceLostError if it holds nothing at all."""
 
     def fetch(self, wanted: WantedPatient) -> PatientFiles | None:

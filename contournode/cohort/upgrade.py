@@ -7,7 +7,7 @@ from contournode import durable, own_files
 from contournode.cohort.flags import CohortFlag, PatientFlag
 from contournode.cohort.journal import SCHEMA, TO_BE_CHECKED, Journal, PatientMeasurement, PatientOutcome
 from contournode.cohort.kept import KeptContours, KeptCt, KeptPatient, KeptTreatment
-from contournode.cohort.layout import PROBLEMS, RESULTS, REVIEW, RTSTRUCT, SUMMARY, StudyFolder
+from contournode.cohort.layout import PROBLEMS, RESULTS, REVIEW, RTSTRUCT, SUMMARY, CohortFolder
 from contournode.cohort.measuring import AUTOMATIC, measured_for
 from contournode.dose.request import DoseRequest
 
@@ -41,7 +41,7 @@ def upgrade(journal: Journal) -> None:
             journal.write(label, outcome)
 
 
-def _save_tables(folder: StudyFolder) -> None:
+def _save_tables(folder: CohortFolder) -> None:
     """Nothing says whether the user has written in them, so each is replaced only once there is a copy."""
     for path in (folder.root / name for name in (RESULTS, PROBLEMS, REVIEW, SUMMARY)):
         if path.is_file() and not own_files.is_ours(path, marks=folder.marks):
@@ -53,7 +53,7 @@ def _save_tables(folder: StudyFolder) -> None:
 
 
 def _kept(
-    folder: StudyFolder, label: str, rows: dict[str, dict[str, Any]], sentences: list[str], models: str
+    folder: CohortFolder, label: str, rows: dict[str, dict[str, Any]], sentences: list[str], models: str
 ) -> KeptPatient:
     first, hidden = next(iter(rows.values())), folder.kept(label)
     if (rtstruct := folder.root / first["folder"] / RTSTRUCT).is_file():

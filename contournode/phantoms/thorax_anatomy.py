@@ -24,7 +24,7 @@ _COUCH_TOP_MM = 113
 
 def draw_thorax(grid: Grid, *, seed: int = 0, tumour: tuple[Triple, float] | None = None) -> NDArray[np.int16]:
     """The phantom's HU on a grid, with a scanner's blur and noise."""
-    thorax = _Thorax(grid, np.random.default_rng(seed))
+    thorax = _ThoraxPainter(grid, np.random.default_rng(seed))
     thorax.draw()
     if tumour:
         thorax.ellipsoid(_MUSCLE, tumour[0], [tumour[1]] * 3)
@@ -78,7 +78,7 @@ class _Canvas:
             self.hu[box][inside if within is None else inside & within[box]] = hu
 
 
-class _Thorax(_Canvas):
+class _ThoraxPainter(_Canvas):
     def __init__(self, grid: Grid, random: np.random.Generator) -> None:
         super().__init__(grid)
         self.random = random

@@ -110,7 +110,7 @@ def estimate_position(image: Volume) -> PositionEstimate:
 
 
 def averaged(image: Volume) -> Volume:
-    """The image as the survey sees it."""
+    """The image as the network that locates the thorax sees it."""
     stack = image.lattice.as_stack() if isinstance(image.lattice, Grid) else image.lattice
     rows, columns = (
         int(np.clip(_VOXEL_MM // spacing, 1, size))

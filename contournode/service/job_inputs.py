@@ -48,7 +48,7 @@ class JobInputs:
 
 def have_changed(session: Session, data: DataFolder, job: Job, handling: Handling) -> bool:
     """Whether there is one that the job's latest contouring lacked. One that has since been deleted is no news."""
-    return not {*JobInputs.of(session, data, job, handling).digests} <= {*job.companions, digest_of([])}
+    return not {*JobInputs.of(session, data, job, handling).digests} <= {*job.input_digests, digest_of([])}
 
 
 def reconsider(session: Session, data: DataFolder, config: Config, job: Job, why: Cause) -> None:

@@ -35,7 +35,7 @@ class NodeReport:
     problems: list[str] = field(default_factory=list)
 
 
-class _Claim:
+class _FolderLock:
     """What a restore would change: which files the names stand for, the lock's time, and the job log's length."""
 
     def __init__(self, lock: BinaryIO, lock_path: Path) -> None:
@@ -82,7 +82,7 @@ class DataFolder:
         self._report = root / "node.json"
         side_files = (root / f"{self.database.name}-{kind}" for kind in ("wal", "shm"))
         self.passing_files = (self.scratch, self._lock, self._report, *side_files)  # no backup needs them
-        self._claim: _Claim | None = None
+        self._claim: _FolderLock | None = None
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -98,7 +98,7 @@ class DataFolder:
                     shutil.rmtree(left, ignore_errors=True) if left.is_dir() else left.unlink()
             for folder in (self.spool, self.rtstructs, self.returned, self.doses, self.scratch):
                 durable.make_folder(folder)
-            self._claim = _Claim(lock, self._lock)
+            self._claim = _FolderLock(lock, self._lock)
             yield
 
     @property

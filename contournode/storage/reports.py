@@ -170,7 +170,7 @@ def _returned(returned: ReturnedSet) -> Report:
         "label": returned.label,
         "clinics_own": returned.is_clinics_own,
         "current": returned.is_current,
-        "in_result": bool(returned.result and returned.clinic_digest in returned.result.job.companions),
+        "in_result": bool(returned.result and returned.clinic_digest in returned.result.job.input_digests),
         "corrects_uid": returned.result.rtstruct_uid if returned.result and not returned.is_clinics_own else None,
         "approved": returned.is_approved,
         "file_kept": returned.file_kept,

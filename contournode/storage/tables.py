@@ -80,7 +80,7 @@ class Job(Base):
     # Files that were held when another image of the series changed. They are of the earlier version until sent again.
     outdated_images: Mapped[list[str]] = mapped_column(JSON, default=list)
     # Digests of what else went into the latest contouring: the clinic's set, and the other phases.
-    companions: Mapped[list[str]] = mapped_column(JSON, default=list)
+    input_digests: Mapped[list[str]] = mapped_column(JSON, default=list)
     allow_gaps: Mapped[bool] = mapped_column(default=False)
     starts: Mapped[int] = mapped_column(default=0)
     crashes: Mapped[int] = mapped_column(default=0)

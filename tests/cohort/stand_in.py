@@ -16,7 +16,7 @@ from contournode.anatomy.structures import STRUCTURES
 from contournode.api import Result
 from contournode.cohort.analysis import CohortAnalysis
 from contournode.cohort.export_folder import ExportFolder
-from contournode.cohort.layout import StudyFolder
+from contournode.cohort.layout import CohortFolder
 from contournode.cohort.pacs import Pacs
 from contournode.cohort.patient_list import PatientList
 from contournode.cohort.running import run_cohort
@@ -127,7 +127,7 @@ def patient(folder, patient_id, gy=None):
 def run(source, output, ids=None, *, workers=None, key_file=None, sleep=time.sleep, **options):
     """The source is a folder, the config of a PACS, or None. The options are the request's or the analysis's."""
     folder, own = (
-        StudyFolder(output),
+        CohortFolder(output),
         {key: options.pop(key) for key in ("config", "template", "add_plans") if key in options},
     )
     analysis = BoxAnalysis(folder, DoseRequest(**{"metrics": ("Mean[Gy]",)} | options), **own)

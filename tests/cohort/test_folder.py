@@ -14,7 +14,7 @@ from contournode.cohort.export_folder import ExportFolder
 from contournode.cohort.flags import PatientFlag
 from contournode.cohort.journal import ListedPatient, PatientMeasurement, PatientOutcome, open_journal
 from contournode.cohort.kept import KeptContours, KeptCt, KeptPatient, KeptTreatment
-from contournode.cohort.layout import StudyFolder
+from contournode.cohort.layout import CohortFolder
 from contournode.cohort.outputs import LooseEnds, write_outputs
 from contournode.cohort.pseudonyms import Aliases
 from contournode.cohort.running import CohortProgress
@@ -187,14 +187,14 @@ class FragileWorkers(LocalWorkers):
 
 @pytest.mark.slow
 def test_a_file_that_ends_the_worker_which_lists_it_costs_its_patient_alone(tmp_path):
-    export = ExportFolder(tmp_path, folder := StudyFolder(tmp_path / "out"))
+    export = ExportFolder(tmp_path, folder := CohortFolder(tmp_path / "out"))
     for patient_id in ("a", "b"):
         first, *others = patient(tmp_path / patient_id, patient_id).slices
         for path in others:
             path.unlink()
     fatal = shutil.copy(first, first.with_name("fatal.dcm"))
     with open_journal(folder, None) as journal, closing(FragileWorkers(1)) as workers:
-        assert export.survey(journal, workers, Aliases(), print) == ["a", "b"]
+        assert export.list_patient_ids(journal, workers, Aliases(), print) == ["a", "b"]
         a, b = (export.fetch(WantedPatient(Aliases().of(each))).exported for each in "ab")
         assert (len(a), set(b)) == (1, {first, fatal})
 
@@ -208,7 +208,7 @@ def test_a_hung_worker_is_ended(tmp_path):
 
 def test_the_summary_shows_the_fifty_most_doubtful(tmp_path):
     kept = KeptPatient("patients/a", KeptCt("1"), KeptContours("", "m", "m", {}, [], []), KeptTreatment("", "", {}, {}))
-    with open_journal(StudyFolder(tmp_path), None) as journal:
+    with open_journal(CohortFolder(tmp_path), None) as journal:
         journal.database.execute("PRAGMA synchronous = OFF")
         journal.list_patients((ListedPatient(f"<{number}>"), False) for number in range(200))
         for number in range(200):

@@ -32,7 +32,7 @@ PATIENCE = 4  # an incomplete series fails after this many quiet times
 
 
 @dataclass(frozen=True)
-class _Verdict:
+class _SeriesFinding:
     """What a series' files say."""
 
     event: Event
@@ -60,7 +60,7 @@ class Completion:
         self._quiet_seconds = quiet_seconds
         self._on_queued = on_queued
         self._clock = clock
-        self._verdicts: dict[int, tuple[object, _Verdict]] = {}  # with the circumstances in which each was made
+        self._verdicts: dict[int, tuple[object, _SeriesFinding]] = {}  # with the circumstances in which each was made
         self._four_d_heard_at: dict[tuple[str, ...], float] = {}  # by scan, over all of its series
 
     def step(self) -> bool:
@@ -99,7 +99,7 @@ class Completion:
         if job.state == JobState.QUEUED:
             self._on_queued()
 
-    def _decide(self, session: Session, job: Job, verdict: _Verdict, quiet_seconds: float) -> None:
+    def _decide(self, session: Session, job: Job, verdict: _SeriesFinding, quiet_seconds: float) -> None:
         folder, route = SeriesFolder(self._data, job), verdict.route
         job.note_held(folder.instances())  # a kill may have ended its transfer
         job.has_gaps = verdict.event == Event.IMAGES_AWAITED
@@ -162,7 +162,7 @@ class Completion:
                 return Event.PHYSICIAN_AWAITED, Reason(clinic_sets.waiting_for_set(session, job))
         return Event.COMPLETED, Reason()
 
-    def _verdict(self, job_id: int, since: float) -> _Verdict:
+    def _verdict(self, job_id: int, since: float) -> _SeriesFinding:
         with self._job_log.read() as session:  # afresh: the last transfer may have readdressed it
             job = session.get_one(Job, job_id)
             others = [
@@ -177,40 +177,40 @@ class Completion:
                 self._verdicts[job_id] = circumstances, self._judge(job, others)  # slow, so no lock is held
         return self._verdicts[job_id][1]
 
-    def _judge(self, job: Job, others: list[Job]) -> _Verdict:
+    def _judge(self, job: Job, others: list[Job]) -> _SeriesFinding:
         folder = SeriesFolder(self._data, job)
         try:
             route = route_of(self._config, job, folder) if folder.images() else None
         except UnsafeScanError as error:
-            return _Verdict(Event.FAILED, Reason(Cause.UNSAFE_SCAN, error=str(error)))
+            return _SeriesFinding(Event.FAILED, Reason(Cause.UNSAFE_SCAN, error=str(error)))
         verdict = self._inspect(job, folder)
         alike = tuple(filter(None, (same_scan(job, other, self._data, self._intake) for other in others)))
         cancelled = {other.id for other in others if other.state == JobState.CANCELLED}
         if holder := next((each for each in alike if each.only_there and each.job_id not in cancelled), None):
             reason = Reason(Cause.MIXED_PATIENTS, job=holder.job_id, count=holder.only_there)
-            verdict = _Verdict(Event.IMAGES_AWAITED, reason)
+            verdict = _SeriesFinding(Event.IMAGES_AWAITED, reason)
         return replace(verdict, route=route, under_other_patients=alike)
 
-    def _inspect(self, job: Job, folder: SeriesFolder) -> _Verdict:
+    def _inspect(self, job: Job, folder: SeriesFolder) -> _SeriesFinding:
         summaries = self._intake.summaries(job, folder.files())
         if fault := next((each.fault for each in summaries if each.fault), None):
-            return _Verdict(Event.FAILED, Reason(Cause.UNSAFE_SCAN, error=fault))
+            return _SeriesFinding(Event.FAILED, Reason(Cause.UNSAFE_SCAN, error=fault))
         if frames := [frame for each in summaries for frame in each.frames]:
             try:
                 gaps = gaps_in(frames)
             except Exception:  # so that one odd series holds up no other; the worker makes the same check, in isolation
                 gaps = []
             if gaps:
-                return _Verdict(Event.IMAGES_AWAITED, Reason(Cause.GAPS, gaps=describe_gaps(gaps)))
-            return _Verdict(Event.COMPLETED)
+                return _SeriesFinding(Event.IMAGES_AWAITED, Reason(Cause.GAPS, gaps=describe_gaps(gaps)))
+            return _SeriesFinding(Event.COMPLETED)
         if not summaries:
-            return _Verdict(Event.IMAGES_AWAITED, Reason(Cause.LACKS_ALL))
+            return _SeriesFinding(Event.IMAGES_AWAITED, Reason(Cause.LACKS_ALL))
         kinds = Counter(each.other_kind for each in summaries).most_common()
         found = ", ".join(f"{count} {'is' if count == 1 else 'are'} {kind}" for kind, count in kinds)
-        return _Verdict(Event.SKIPPED, Reason(Cause.NO_AXIAL_IMAGE, found=found))
+        return _SeriesFinding(Event.SKIPPED, Reason(Cause.NO_AXIAL_IMAGE, found=found))
 
 
-def _successor(session: Session, job: Job, verdict: _Verdict) -> int | None:
+def _successor(session: Session, job: Job, verdict: _SeriesFinding) -> int | None:
     """The job whose patient is taken to be the right one for this scan: the later, unless an operator has chosen."""
     for each in reversed(verdict.under_other_patients):
         other = session.get_one(Job, each.job_id)
@@ -220,7 +220,7 @@ def _successor(session: Session, job: Job, verdict: _Verdict) -> int | None:
     return None
 
 
-def _shortfall(job: Job, verdict: _Verdict) -> Reason | None:
+def _shortfall(job: Job, verdict: _SeriesFinding) -> Reason | None:
     if job.interruption:
         return Reason(Cause.CUT_OFF, why=job.interruption)
     return verdict.reason if verdict.event == Event.IMAGES_AWAITED else None

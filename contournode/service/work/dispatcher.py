@@ -191,7 +191,7 @@ class Dispatcher:
         """Each phase of an envelope is a task of its own, so that other patients can be served between them."""
         job.starts += 1
         inputs = JobInputs.of(session, self._data, job, route.handling)
-        job.companions = inputs.digests
+        job.input_digests = inputs.digests
         earlier = [each.result_to_replace for each in (job, *stand_ins(session, job, route.handling))]
         earlier = [each for each in earlier if each and each.was_delivered] or earlier
         envelopes = route.handling.envelopes if gets_envelopes(job, route.handling) else ()

@@ -31,6 +31,7 @@ _FACTS = (
 def upgrade() -> None:
     with op.batch_alter_table("jobs", table_kwargs={"sqlite_autoincrement": True}) as jobs:
         jobs.alter_column("state", type_=String(32))
+        jobs.alter_column("companions", new_column_name="input_digests")
         jobs.add_column(Column("served_at", Double, nullable=False, server_default="0"))
         jobs.add_column(Column("has_gaps", Boolean, nullable=False, server_default="0"))
         jobs.add_column(Column("refused_under", String))
