@@ -94,7 +94,7 @@ class _Taps:
 
     @property
     def growth(self) -> float:
-        return len(self.weights) / (self.used.stop - self.used.start)
+        return len(self.weights) / int(self.used.stop - self.used.start)
 
     def interpolate(self, values: Tensor, dim: int) -> Tensor:
         def take(indices: Tensor) -> Tensor:

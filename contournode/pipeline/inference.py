@@ -42,6 +42,7 @@ class Inference:
         self._model, self._found, self._thorax = model, found, thorax
         # The trunk holds all that the catalogue lists, so what reaches its ends is a stray. Much of its width is air.
         self._is_trunk = member.region is SearchRegion.TRUNK and CATALOGUE.keys() >= set(member.manifest.labels)
+        self._answers: list[Volume] = []  # the logits of each stage
         self._segment(_first_corners_mm(member, found, thorax), narrowing=self._is_trunk)
 
     def shapes(self, crf: Backend | None) -> tuple[Prediction, dict[str, Uncertainty]]:
