@@ -7,11 +7,12 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, selectinload
 
 from contournode.config import Config
+from contournode.record.structure_sets import doubt_about_targets
 from contournode.storage import activity
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.doses import describe_dose
 from contournode.storage.reasons import COMMANDS, ActionWords
-from contournode.storage.received_sets import sets_on
+from contournode.storage.received_sets import header_of, sets_on
 from contournode.storage.scores import standing
 from contournode.storage.search import Search
 from contournode.storage.states import SCORES, JobState, local_time
@@ -74,8 +75,13 @@ def describe(session: Session, job: Job, data: DataFolder, words: ActionWords = 
     seconds = [round(later.at - event.at, 3) for event, later in pairwise(events)]
     returns = sorted(sets_on(session, job), key=lambda each: each.id)
     correction = job.result and job.result.correction
+    summary, own = summarise(job, data, words), [each for each in returns if each.is_clinics_own]
+    # Not a note of the result, which stays as it is when a set comes that is not used.
+    is_merged = any(each.clinic_digest in job.companions for each in own)
+    if is_merged and (doubt := doubt_about_targets([header_of(each) for each in own])):
+        summary["notes"].insert(0, str(doubt))
     return {
-        **summarise(job, data, words),
+        **summary,
         "roi_names": job.result.roi_names if job.result else {},
         "edits": [_edit(edit) for edit in correction.edits] if correction else [],
         "returned": [_returned(each) for each in returns],

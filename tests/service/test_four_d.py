@@ -10,6 +10,7 @@ from pydicom.uid import generate_uid
 
 from contournode.formats.dicom.rtstruct_reader import read_rois
 from contournode.formats.dicom.series import read_scan
+from contournode.record.reasons import RecordNote, RecordReason
 from contournode.service.retention import delete_expired_images
 from contournode.service.review.corrections import Corrections
 from contournode.storage import reports
@@ -237,6 +238,18 @@ def test_a_later_set_with_only_a_couch_never_removes_the_gtv(node, order):
     node.settle()
     assert names(node.job(images)) == {"GTV", "Heart", "SpinalCord"}
     assert sorted(each["in_result"] for each in node.job(images)["returned"]) == [False, True]
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_job_says_which_target_of_the_clinics_is_not_in_its_result(node, order):
+    images = node.contoured(series(3), called="WITH")
+    sets = [dated(physicians_set(node.folder, images, name), day) for day, name in enumerate(("GTVp", "GTVn"), 1)]
+    for index in order:
+        node.send_back(sets[index])
+        node.settle()
+    job = node.job(images)
+    assert names(job) == {"GTVn", "Heart", "SpinalCord"}
+    assert job["notes"][0] == str(RecordNote(RecordReason.TARGETS_LEFT_OUT, "GTVp"))
 
 
 def test_a_late_or_changed_set_gives_a_new_result_but_no_echo_or_review_does(node):

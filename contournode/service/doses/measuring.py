@@ -23,7 +23,7 @@ from contournode.record.headers import person_of, read_object
 from contournode.record.objects import DoseHeader, Person, PlanHeader
 from contournode.record.plan_doses import PlanDose
 from contournode.record.reasons import RecordNote, RecordReason
-from contournode.record.structure_sets import are_tied, with_targets
+from contournode.record.structure_sets import are_tied, doubt_about_targets, with_targets
 from contournode.service.doses.job_record import DOSE_HEADER, PLAN_HEADER, JobDoses, dose_files_for, job_doses
 from contournode.service.doses.tabling import StoredTable, TableRequest, make_table
 from contournode.storage.data_folder import DataFolder
@@ -159,11 +159,13 @@ class Doses:
     def _with_clinic_set(self, contours: _Contours, sets: Sequence[ReturnedSet]) -> _Contours:
         """A protocol needs the physician's targets, and is checked on the clinic's organs where it has drawn them."""
         drawn = [each for each in sets if each.is_clinics_own or each.is_current]
-        own = with_targets([header_of(each) for each in drawn if each.is_clinics_own])
+        headers = [header_of(each) for each in drawn if each.is_clinics_own]
+        own = with_targets(headers)
         if own is None or not drawn[0].is_clinics_own:
             return contours
         first = next(each for each in drawn if header_of(each) == own)
-        return replace(contours, clinic_set=self._data.returned / first.file_name, clinic_digest=_content(first))
+        path, notes = self._data.returned / first.file_name, filter(None, [doubt_about_targets(headers)])
+        return replace(contours, clinic_set=path, clinic_digest=_content(first), notes=(*contours.notes, *notes))
 
     def _rows(
         self, result: JobResult, found: JobDoses, contours: tuple[_Contours, _Contours], before: Sequence[MeasuredDose]
