@@ -77,7 +77,7 @@ def describe(session: Session, job: Job, data: DataFolder, words: ActionWords = 
     correction = job.result and job.result.correction
     summary, own = summarise(job, data, words), [each for each in returns if each.is_clinics_own]
     # Not a note of the result, which stays as it is when a set comes that is not used.
-    is_merged = any(each.clinic_digest in job.companions for each in own)
+    is_merged = any(each.clinic_digest in job.input_digests for each in own)
     if is_merged and (doubt := doubt_about_targets([header_of(each) for each in own])):
         summary["notes"].insert(0, str(doubt))
     return {
