@@ -19,7 +19,7 @@ from contournode.cohort.patient_list import unique_heading
 from contournode.cohort.samples import PatientSamples, load_samples, save_samples
 from contournode.dose.caveats import Caveat, CaveatKind
 from contournode.dose.grids import read_dose
-from contournode.dose.outlines import Outlines, is_body, read_structures
+from contournode.dose.outlines import Outlines, cut_as_before, is_body, read_structures
 from contournode.dose.request import DoseRequest
 from contournode.dose.sampling import scan_lines_of
 from contournode.dose.table import DoseTable
@@ -97,6 +97,8 @@ class PatientMeasurer:
         stack = SliceStack.from_json(contours.slices) if contours.slices else None
         if self.corrected:
             own = self.corrected[0].outlines(self.kept.ct, stack, self.alias, contours.known_as)
+            if contours.cut and (automatic := self._hidden / contours.file).exists():
+                own = cut_as_before(own, read_structures(automatic, stack, contours.known_as))
         else:
             own = read_structures(self._hidden / contours.file, stack, contours.known_as)
         cut = Caveat(CaveatKind.CUT)
