@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from contournode.dose import dose_table, read_dose
+from contournode.dose.grids import read_dose
+from contournode.dose.request import dose_table
 
 METRICS = ["Mean[Gy]", "D99%[Gy]", "D95%[Gy]", "D5%[Gy]", "D1%[Gy]", "D0.03cc[Gy]", "V20Gy[%]"]
 SCORED = ["volume_ml", *METRICS[:-1]]

@@ -13,17 +13,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from contournode.agatston import CalciumCaution, CalciumScore, NoCalciumScore
     from contournode.api import Contourer, Result, calcium_score, contour
-    from contournode.dose import (
-        Dose,
-        DoseRequest,
-        DoseTable,
-        DoseVerdict,
-        StructureDose,
-        dose_table,
-        read_dose,
-        read_protocol,
-        write_dose_report,
-    )
+    from contournode.dose.grids import Dose, read_dose
+    from contournode.dose.protocol import read_protocol
+    from contournode.dose.report import write_dose_report
+    from contournode.dose.request import DoseRequest, dose_table
+    from contournode.dose.table import DoseTable, StructureDose
+    from contournode.dose.verdicts import DoseVerdict
     from contournode.errors import ConfigError, ContournodeError, MissingSlicesError, NotOurScanError, UnsafeScanError
     from contournode.geometry.image import Geometry
     from contournode.results import DrawnStructure, Flag, FlagKind, Note, NoteKind, Severity, StructureSet
@@ -61,7 +56,18 @@ __all__ = [
     "write_dose_report",
 ]
 
-_HOMES = ("errors", "agatston", "results", "geometry.image", "api", "dose")  # the lightest first
+# The lightest first.
+_HOMES = (
+    "errors",
+    "agatston",
+    "results",
+    "geometry.image",
+    "api",
+    "dose.request",
+    "dose.grids",
+    "dose.verdicts",
+    "dose.report",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -67,9 +67,11 @@ def dose(
     The exit status is 3 when a protocol's verdict is failed or unknown.
     """
     from contournode import own_files
-    from contournode.dose import DoseRequest, read_dose, read_protocol, write_dose_report
+    from contournode.dose.grids import read_dose
     from contournode.dose.metrics import USUAL_METRICS, parse_metrics
-    from contournode.dose.report import report_files
+    from contournode.dose.protocol import read_protocol
+    from contournode.dose.report import report_files, write_dose_report
+    from contournode.dose.request import DoseRequest
     from contournode.dose.wording import checks_text, metrics_text, risks_text
 
     risk = risk or bool(risk_factors)

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from contournode.anatomy.structures import Structure
 from contournode.datasets.index import DatasetPatient
-from contournode.dose import dose_table, outlines_of, read_dose
+from contournode.dose.grids import read_dose
+from contournode.dose.outlines import outlines_of
+from contournode.dose.request import dose_table
 from contournode.errors import ContournodeError
 from contournode.geometry.contours import Contour, Roi
 from contournode.geometry.grids import SliceStack

@@ -6,7 +6,7 @@ import pytest
 from pydicom import dcmread
 
 from contournode.cohort.patient_list import read_patient_list
-from contournode.dose import read_protocol
+from contournode.dose.protocol import read_protocol
 from contournode.errors import ConfigError
 from tests.cohort.stand_in import (
     BORN,

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from contournode.config.protocols import SHIPPED_PROTOCOLS, shipped_protocol_file
-from contournode.dose import read_protocol
+from contournode.dose.protocol import read_protocol
 from contournode.errors import ConfigError
 from tests.cli.running import run
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pydicom import dcmread, uid
 
-from contournode.dose import read_dose
+from contournode.dose.grids import read_dose
 from contournode.errors import ContournodeError
 from tests.ct_files import ORIENTATIONS
 from tests.dose.files import PLAN, slope, write_dose, write_plan

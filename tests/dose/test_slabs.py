@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from contournode.dose import dose_table, read_dose, read_structures
+from contournode.dose.grids import read_dose
+from contournode.dose.outlines import read_structures
+from contournode.dose.request import dose_table
 from tests.ct_files import make_stack
 from tests.dose.files import box, write_dose, write_plan, write_structures
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from contournode.dose import read_dose
+from contournode.dose.grids import read_dose
 from contournode.record.reasons import RecordError, RecordReason
 from tests.cli.running import run
 from tests.dose.files import box, item, write_dose, write_plan, write_structures

@@ -11,7 +11,8 @@ from pydicom import dcmread
 from scipy.spatial.transform import Rotation
 
 from contournode.anatomy.catalogue import CATALOGUE
-from contournode.dose import dose_table, read_dose
+from contournode.dose.grids import read_dose
+from contournode.dose.request import dose_table
 from contournode.errors import ConfigError, ContournodeError
 from tests.cli.running import run
 from tests.dose.files import box, circle, write_dose, write_structures

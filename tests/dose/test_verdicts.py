@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 
-from contournode.dose import DoseRequest, read_dose, read_protocol, read_structures
 from contournode.dose.caveats import Caveat, CaveatKind
-from contournode.dose.outlines import cut_as_before
+from contournode.dose.grids import read_dose
+from contournode.dose.outlines import cut_as_before, read_structures
+from contournode.dose.protocol import read_protocol
+from contournode.dose.request import DoseRequest
 from contournode.errors import ConfigError
 from tests.cli.running import run
 from tests.dose.files import box, circle, item, write_dose, write_plan, write_structures

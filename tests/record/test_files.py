@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from contournode.dose import read_dose
+from contournode.dose.grids import read_dose
 from contournode.errors import ContournodeError
 from contournode.formats.dicom.rtdose import VARIAN_PLAN_CLASS
 from contournode.record.headers import read_objects

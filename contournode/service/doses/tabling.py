@@ -31,9 +31,10 @@ class StoredTable:
 
 
 def make_table(request: TableRequest) -> StoredTable:
-    from contournode.dose import DoseRequest, dvh_svg, read_structures
     from contournode.dose.grids import load
-    from contournode.dose.outlines import beside, cut_as_before
+    from contournode.dose.outlines import beside, cut_as_before, read_structures
+    from contournode.dose.report import dvh_svg
+    from contournode.dose.request import DoseRequest
     from contournode.dose.wording import as_report
 
     wanted = DoseRequest(request.metrics or tuple(USUAL_METRICS.split(",")), request.protocol, conformity=True)
