@@ -1,14 +1,11 @@
 """A PACS by C-FIND, and C-GET or C-MOVE (PS3.4 annex C, study root)."""
 
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from pydicom import Dataset, uid
 from pynetdicom import build_role, evt, register_uid
 from pynetdicom.association import Association
-from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind as Find  # type: ignore[attr-defined]
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelGet as Get  # type: ignore[attr-defined]
@@ -40,24 +37,6 @@ _STORAGE = [
 _NOT_AUTHORISED, _OUT_OF_RESOURCES, _UNKNOWN_DESTINATION = 0x0124, 0xA700, 0xA801
 
 
-class _PatientMessages(DIMSEServiceProvider):
-    """Gives a message only to the request that waits for it, and waits for as long as data still comes.
-
-    When one request follows another at once, pynetdicom's own thread may still be polling. It drops the answer that it
-    takes, and a patient would lose a series or a slice unseen. A C-MOVE need not say anything until its last image.
-    """
-
-    data_came_at = 0.0
-
-    def get_msg(self, block: bool = False) -> Any:
-        while block:
-            started = time.monotonic()
-            context, message = super().get_msg(block)
-            if message is not None or self.data_came_at < started or not self.assoc.is_established:
-                return context, message
-        return None, None
-
-
 class DimseArchive:
     def __init__(self, settings: PacsConfig) -> None:
         self._settings = settings
@@ -81,7 +60,6 @@ class DimseArchive:
             stack.callback(ae.shutdown)
             self._association = association = self._associate()
             association.network_timeout = None  # it is idle while the images come by another
-            association.dimse = self._messages = _PatientMessages(association)
             if self._services - {each.abstract_syntax for each in association.accepted_contexts}:
                 remedy = "remove move_port to use C-GET" if settings.move_port else "set move_port to use C-MOVE"
                 raise SourceLostError(f"{settings.name} does not offer this kind of retrieval; allow it, or {remedy}.")
@@ -91,7 +69,7 @@ class DimseArchive:
                 handlers: list[evt.EventHandlerType] = [
                     (evt.EVT_C_STORE, self._on_store),
                     (evt.EVT_CONN_OPEN, self._requestor.on_connection),
-                    (evt.EVT_PDU_RECV, self._on_data),
+                    (evt.EVT_PDU_RECV, self._requestor.on_data),
                 ]
                 try:
                     ae.start_server(address, block=False, ssl_context=self._move_tls, evt_handlers=handlers)
@@ -154,9 +132,6 @@ class DimseArchive:
             self._disk_error = error
             return _OUT_OF_RESOURCES
         return 0
-
-    def _on_data(self, _: evt.Event) -> None:
-        self._messages.data_came_at = time.monotonic()
 
     def _associate(self) -> Association:
         kinds = () if self._settings.move_port else dict.fromkeys(kind for kind, _ in _STORAGE)

@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from pydicom.uid import UID
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
+from pynetdicom.dimse import DIMSEServiceProvider
 
 from contournode import __version__
 from contournode.config import DestinationConfig, PacsConfig
@@ -42,6 +44,24 @@ def hang_up(connection: socket.socket) -> None:
     """End a connection from any thread, waking whichever one is blocked on it."""
     with suppress(OSError):
         socket.socket.shutdown(connection, socket.SHUT_RDWR)  # SSLSocket's own would go on to read in the clear
+
+
+class _AwaitedMessages(DIMSEServiceProvider):
+    """Gives a message only to the request that waits for it, and waits for as long as data still comes.
+
+    When one request follows another at once, pynetdicom's own thread may still be polling. It drops the answer that it
+    takes, so a delivery would time out, or a cohort lose a slice. A C-MOVE need not say anything until its last image.
+    """
+
+    data_came_at = 0.0
+
+    def get_msg(self, block: bool = False) -> Any:
+        while block:
+            started = time.monotonic()
+            context, message = super().get_msg(block)
+            if message is not None or self.data_came_at < started or not self.assoc.is_established:
+                return context, message
+        return None, None
 
 
 class Requestor:
@@ -79,6 +99,7 @@ class Requestor:
             self.hang_up()
             remedy = f"check that its AE title is {peer.ae_title}, and register {self.ae.ae_title} and this machine"
             raise AssociationError(_why_not_established(association), f"{remedy} there")
+        association.dimse = self._messages = _AwaitedMessages(association)
         return association
 
     def on_connection(self, event: evt.Event) -> None:
@@ -88,6 +109,10 @@ class Requestor:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._is_interrupted:
             self.hang_up()
+
+    def on_data(self, _: evt.Event) -> None:
+        """For another association, on which the images of a C-MOVE come."""
+        self._messages.data_came_at = time.monotonic()
 
     def interrupt(self) -> None:
         """From another thread, cut this association and any later one."""

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from pydicom import dcmread, dcmwrite, uid
 from pynetdicom import build_context, evt
+from pynetdicom.dimse_primitives import C_STORE
 
 from contournode.config import DestinationConfig
 from contournode.formats.dicom.series import read_scan
+from contournode.network.dimse import Requestor
 from contournode.service.deliver.destinations import DicomDestination
 from contournode.service.deliver.protocol import DeliveryError
 from contournode.service.deliver.sender import resume_deliveries
@@ -134,6 +136,16 @@ def test_a_destination_that_never_answers_is_not_taken_to_have_stored(bench):
         bench.deliver()
     assert bench.state(images) == "sending"
     assert "no answer" in delivery(bench, images)["error"]
+
+
+def test_an_answer_that_comes_early_is_kept_for_the_request_that_waits_for_it():
+    with PlanningSystem() as tps:
+        requestor = Requestor(DestinationConfig(ae_title="TPS", port=tps.port), "NODE")
+        association = requestor.associate(contexts=[build_context(uid.CTImageStorage)])
+        association.dimse.msg_queue.put(answer := (1, C_STORE()))
+        assert association.dimse.get_msg(block=False) == (None, None)  # as pynetdicom's own thread asks
+        assert association.dimse.get_msg(block=True) == answer
+        association.release()
 
 
 def test_an_unreachable_destination_times_out_on_connecting(tmp_path):
