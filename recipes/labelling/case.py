@@ -37,13 +37,13 @@ def load_case(folder: Path, cache: Path) -> Case:
 def _write_cache(folder: Path, cache: Path) -> None:
     # Imported here so that a cached view does not wait for the DICOM libraries.
     from contournode.formats.dicom.rtstruct_reader import read_masks
-    from contournode.formats.dicom.series import files_in, read_scan
+    from contournode.formats.dicom.scan import Scan
     from contournode.formats.reading import read_image
 
-    nifti = folder / "ct.nii.gz"
-    scan = read_image(nifti) if nifti.exists() else read_scan(files_in(folder / "ct"))
+    scan = read_image(folder / "ct" if (folder / "ct").exists() else folder / "ct.nii.gz")
     heart = np.zeros(scan.hu.shape, dtype=bool)
     for path in folder.glob("*.dcm"):
+        assert isinstance(scan, Scan)
         for name, mask in read_masks(path, scan).items():
             if standard_name(name) == "Heart":
                 heart |= mask

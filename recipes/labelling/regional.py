@@ -115,4 +115,4 @@ def _filled(mask: Mask) -> Mask:
 
 def _largest(mask: Mask) -> Mask:
     pieces, _ = ndimage.label(mask)
-    return mask & (pieces == np.bincount(pieces[mask], minlength=1).argmax())
+    return np.asarray(mask & (pieces == np.bincount(pieces[mask], minlength=1).argmax()))
