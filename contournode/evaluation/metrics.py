@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from contournode.cores import thread_count
 from contournode.geometry.grids import Floats, SliceStack
 
 Mask = NDArray[np.bool_]
@@ -119,8 +120,8 @@ def _surface(mask: Mask, start: list[int], stack: SliceStack) -> _Surface:
 
 
 def _distances_mm(points_mm: Floats, targets_mm: Floats, *, up_to_mm: float = np.inf) -> Floats:
-    tree = KDTree(targets_mm, balanced_tree=False)
-    return np.asarray(tree.query(points_mm, distance_upper_bound=up_to_mm)[0])
+    tree = KDTree(targets_mm, leafsize=32, compact_nodes=False, balanced_tree=False)
+    return np.asarray(tree.query(points_mm, distance_upper_bound=up_to_mm, workers=thread_count())[0])
 
 
 def _added_path_mm(wanted: _Surface, drawn: _Surface, tolerance_mm: float) -> float:

@@ -1,6 +1,7 @@
 """Structures to a folder of NIfTI masks, each on the image's own grid."""
 
 import gzip
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from nibabel.nifti1 import Nifti1Extension
 
 from contournode import durable, own_files
+from contournode.cores import side_by_side
 from contournode.errors import ContournodeError
 from contournode.formats.dicom.derived import MAKER, line, text
 from contournode.formats.nifti import RAS_TO_DICOM, NiftiImage
@@ -32,14 +34,20 @@ def write_masks(folder: Path, image: CtImage, rois: Sequence[Roi], *, titles: Ti
     own_files.check(*paths)
     _remove_masks(folder)
     durable.make_folder(folder)
+
+    def compressed(roi: Roi) -> bytes:
+        voxels = image.as_stored(rasterise(roi.contours, image.stack).view(np.uint8)).T
+        kind: Any = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
+        mask = kind(voxels, None, header)
+        comment = text(f"{titles.description} {roi.description}".strip(), 4096)
+        mask.header.extensions.append(Nifti1Extension("comment", comment.encode()))
+        with gzip.GzipFile(fileobj=(packed := io.BytesIO()), mode="wb", compresslevel=1) as stream:
+            mask.to_stream(stream)  # a slice at a time
+        return packed.getvalue()
+
     try:
-        for roi, path in zip(rois, paths, strict=True):
-            voxels = image.as_stored(rasterise(roi.contours, image.stack).view(np.uint8)).T
-            kind: Any = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
-            mask = kind(voxels, None, header)
-            comment = text(f"{titles.description} {roi.description}".strip(), 4096)
-            mask.header.extensions.append(Nifti1Extension("comment", comment.encode()))
-            own_files.write(path, gzip.compress(mask.to_bytes(), compresslevel=1))
+        for path, data in zip(paths, side_by_side(compressed, rois), strict=True):
+            own_files.write(path, data)
     except BaseException:
         _remove_masks(folder)
         raise
