@@ -81,11 +81,14 @@ class Department(RuleBasedStateMachine):
         self.bench.restart()
         resume_deliveries(self.bench.job_log, PLACES)
 
-    @rule(which=st.sampled_from((0, -1)), action=st.sampled_from(sorted({*Action} - {Action.RETRY_WITH_GAPS})))
+    @rule(which=st.sampled_from((0, -1)), action=st.sampled_from(Action))
     def operator_acts(self, which, action):
         with self.bench.job_log.write() as session:
             job = self.jobs(session)[which]
-            if action in actions.possible(job, self.bench.config):
+            possible = actions.possible(job, self.bench.config)
+            if action == Action.RETRY_WITH_GAPS and Action.RETRY in possible:
+                return  # it is accepted, and needless
+            if action in possible:
                 actions.perform(job, action, self.bench.config)
             elif (action, job.state) != (Action.CANCEL, "cancelled"):
                 with pytest.raises(actions.ActionRefusedError):
