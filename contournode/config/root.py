@@ -102,6 +102,9 @@ class Config(Section):
     def protocol_of(self, rule_name: str | None) -> str | None:
         return next((rule.protocol for rule in self.rules if rule.name == rule_name), None) or self.dose.protocol
 
+    def adds_plans(self, rule_name: str | None) -> bool:
+        return any(rule.add_plans for rule in self.rules if rule.name == rule_name)
+
     def route_of(self, rule: RuleConfig | None) -> Route:
         if rule is None:
             return Route(None, False, None, self.contouring, self.destination_names)

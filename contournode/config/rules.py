@@ -134,6 +134,8 @@ class RuleConfig(ModelChoice, Handling):
     """A shipped template, or one of the config's. Without it, all the default structures."""
     protocol: ProtocolName | None = None
     """A shipped protocol, or a CSV file, against which the job's plan is checked. Without it, that of `[dose]`."""
+    add_plans: bool = False
+    """Add up the plans on the job's CT, as `dose --sum` does, but without drafts. Do not send replans under it."""
     destinations: Annotated[tuple[Name, ...], Field(min_length=1), OneOrMore] | None = None
     """Their names. Without it, all."""
     skip: bool = False
@@ -141,7 +143,14 @@ class RuleConfig(ModelChoice, Handling):
 
     @model_validator(mode="after")
     def _skips_or_chooses(self) -> Self:
-        for key in ("template", "protocol", *ModelChoice.model_fields, *Handling.model_fields, "destinations"):
+        for key in (
+            "template",
+            "protocol",
+            "add_plans",
+            *ModelChoice.model_fields,
+            *Handling.model_fields,
+            "destinations",
+        ):
             if self.skip and getattr(self, key):
                 raise ValueError(f"a rule that skips has no use for {key}, so remove one of the two keys")
         return self

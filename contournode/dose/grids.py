@@ -22,9 +22,10 @@ from contournode.record.headers import RT_CLASSES, read_objects
 from contournode.record.objects import StructureSetHeader
 from contournode.record.patient import patient_record, record_for_set
 from contournode.record.plan_doses import PlanDose
-from contournode.record.reasons import RecordReason
+from contournode.record.reasons import RecordError, RecordNote, RecordReason
 
 _LEAST_PEAK_SHARE = 0.9
+_SAME_DOSE_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,9 @@ class DoseGrid:
         for along, size in zip(indices, self.stack.shape, strict=True):
             gy[(along < -0.501) | (along > size - 0.499)] = np.nan
         return np.asarray(gy)
+
+    def some_points_mm(self) -> Floats:
+        return self.stack.to_patient(np.random.default_rng(0).uniform(0, np.subtract(self.stack.shape, 1), (20_000, 3)))
 
     def lies_as(self, other: "DoseGrid") -> bool:
         is_as_large = self.stack.shape == other.stack.shape
@@ -197,13 +201,12 @@ class Dose:
 
     def _is_the_sum_of(self, phases: Sequence["Dose"]) -> bool:
         """A planning system's sum may weight its plans, as when a replan took over after some fractions."""
-        stack = self.grids[0].stack
-        points_mm = stack.to_patient(np.random.default_rng(0).uniform(0, np.subtract(stack.shape, 1), (20_000, 3)))
+        points_mm = self.grids[0].some_points_mm()
         ours, theirs = (
             np.sum([grid.at(points_mm) for dose in doses for grid in dose.grids], axis=0) for doses in ([self], phases)
         )
         known = np.isfinite(ours + theirs)
-        return bool(known.any() and np.isclose(ours[known].sum(), theirs[known].sum(), rtol=0.02))
+        return bool(known.any() and np.isclose(ours[known].sum(), theirs[known].sum(), rtol=_SAME_DOSE_SHARE))
 
 
 def read_dose(
@@ -241,6 +244,8 @@ def _is_one_of(path: Path, *sop_classes: str) -> bool:
 
 
 def load(source: PlanDose, decoded: dict[Path, DoseFrames] | None = None) -> Dose:
+    if len(source.phases) > 2 and len(source.grids) > 2:
+        _refuse_a_hidden_sum(*sorted(source.phases, key=lambda phase: -phase.peak_gy))
     grids: list[DoseGrid] = []
     for files in source.grids:
         grid = DoseGrid(*read_dose_grid([each.path for each in files], decoded))
@@ -249,3 +254,17 @@ def load(source: PlanDose, decoded: dict[Path, DoseFrames] | None = None) -> Dos
         else:
             grids.append(grid)
     return Dose(grids, source)
+
+
+def _refuse_a_hidden_sum(highest: PlanDose, *others: PlanDose) -> None:
+    """Some planning systems export a sum as one more plan, and only its values show that."""
+    fractions = [each.fractions for each in others]
+    has_own_fractions = highest.fractions not in (None, 1, sum(filter(None, fractions))) and all(fractions)
+    if has_own_fractions or highest.peak_gy > (1 + _SAME_DOSE_SHARE) * sum(each.peak_gy for each in others):
+        return
+    whole = load(highest)
+    points_mm = whole.grids[0].some_points_mm()
+    theirs, ours = whole.at(points_mm), np.sum([load(each).at(points_mm) for each in others], axis=0)
+    known = np.isfinite(theirs + ours)
+    if np.abs(theirs - ours)[known].sum() < _SAME_DOSE_SHARE * theirs[known].sum():
+        raise RecordError(RecordNote(RecordReason.HIDDEN_SUM, highest.name))

@@ -88,6 +88,7 @@ class RecordReason(Enum):
     NOT_WHOLE = "{} Export the RTPLAN and the dose of the whole course."
     NOT_ADDABLE = "The doses of {} are alternatives or overlap, so they cannot be added; leave one of them out."
     SAME_DOSE = "The doses of {} are identical, so one would count twice; leave the copy out."
+    HIDDEN_SUM = "The dose of {} is the sum of the others, which would count twice; give either it or them."
     UNLISTED_SUM = "One dose is a sum that does not name its plans, so it may hold the others; give it or them alone."
     SEVERAL_FRAMES = "The doses lie on different CTs or in different frames of reference; give those of one CT."
 

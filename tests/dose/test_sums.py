@@ -72,3 +72,11 @@ def test_a_limit_in_eqd2_needs_each_plans_own_fractions(plan, check):
     assert check(row, boost, "--fractions", "30") == "inexact_eqd2"
     assert check(row, boost / "dose.dcm", "--fractions", "3", status=0) == (24, "met")
     assert check(row, first, plan("Nodes", 25, 25), "--sum", "--fractions", "25") == (90, "failed")  # given together
+
+
+def test_a_sum_that_was_exported_as_one_more_plan_is_not_added_to_its_parts(plan):
+    parts = [plan("First", 50, 25), plan("Boost", 16, 8)]
+    with pytest.raises(RecordError) as refusal:
+        read_dose([*parts, plan("Total", 66, 33)], add_plans=True)
+    assert refusal.value.reason == RecordReason.HIDDEN_SUM
+    assert read_dose([*parts, plan("Second", 34, 10)], add_plans=True).fractions == 43

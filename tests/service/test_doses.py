@@ -172,6 +172,17 @@ def test_two_plans_are_both_shown_and_neither_passes_for_the_course_until_their_
     assert node.dose(images)["standing"] is None
 
 
+def test_a_rule_can_have_the_plans_added(tmp_path):
+    with Planned(tmp_path, "[[rules]]\nadd_plans = true") as node:
+        images = node.contoured(patient())
+        for label, gy, status in (("BOOST", 16, "APPROVED"), ("TRY", 20, "UNAPPROVED"), ("FIRST", 50, "APPROVED")):
+            node.send_object(plan := node.new_plan(images, label, ApprovalStatus=status))
+            node.send_dose(images, gy, plan)
+        (course, *plans) = means(dose := node.dose(images))
+        assert course == ("the sum of FIRST + BOOST", 66) and dose["standing"] is None
+        assert sorted(plans) == [("plan BOOST", 16), ("plan FIRST", 50), ("plan TRY", 20)]
+
+
 def test_a_rejected_plan_is_kept_but_is_not_the_jobs_dose(node):
     images = node.contoured(patient())
     node.send_object(plan := node.new_plan(images, "TRY", ApprovalStatus="REJECTED"))

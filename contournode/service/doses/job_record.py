@@ -1,5 +1,6 @@
 """The patient's record as it bears on one job: which doses are to be measured on it, and why the others are not."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,9 +9,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from contournode.record.objects import DoseHeader, Header, Person, PlanHeader, StructureSetHeader, grouped
-from contournode.record.patient import are_one_person, patient_record
+from contournode.record.patient import PatientRecord, are_one_person, patient_record
 from contournode.record.plan_doses import PlanDose, UnusedDose
-from contournode.record.reasons import RecordNote, RecordReason
+from contournode.record.reasons import RecordError, RecordNote, RecordReason
 from contournode.storage.data_folder import DataFolder
 from contournode.storage.received_sets import ct_of, frame_of, header_of, jobs_of_patient, sets_near
 from contournode.storage.tables import DoseFile, Job
@@ -32,7 +33,7 @@ def dose_files_for(session: Session, job: Job) -> list[DoseFile]:
     return list(session.scalars(select(DoseFile).where(is_near)))
 
 
-def job_doses(session: Session, data: DataFolder, job: Job, person: Person) -> JobDoses:
+def job_doses(session: Session, data: DataFolder, job: Job, person: Person, *, add_plans: bool) -> JobDoses:
     """`person` is the CT's patient, of whom the job itself knows only the ID and name."""
     files = dose_files_for(session, job)
     jobs = {each.id: each for each in (job, *jobs_of_patient(session, job.patient_id))}.values()
@@ -51,6 +52,8 @@ def job_doses(session: Session, data: DataFolder, job: Job, person: Person) -> J
     ]
     whole = patient_record(replace(header, person=person) for header in (*ours, *context))
     record, doses = whole.on(job.series_uid), []
+    if add_plans:
+        record = _with_their_sum(record)
     contoured = {each.series_uid for each in jobs if each.result}
     for dose in record.doses_to_show():
         if dose.is_linked or len(set(dose.ct_uids)) == 1:
@@ -63,6 +66,16 @@ def job_doses(session: Session, data: DataFolder, job: Job, person: Person) -> J
     named |= {("a plan", RecordNote(RecordReason.DAMAGED)) for each in files if each.is_read and not each.header}
     in_order = sorted(named, key=lambda pair: (list(RecordReason).index(pair[1].reason), pair[0], pair[1].details))
     return JobDoses(doses, in_order, {header.uid for header in ours})
+
+
+def _with_their_sum(record: PatientRecord) -> PatientRecord:
+    """Plans that cannot be added stay as they are, each with the note that it may not be the course."""
+    parts = tuple(dose for dose in record.doses if dose.standing is None)
+    with suppress(RecordError):
+        if len(parts) > 1 and (total := replace(record, doses=parts).sum_of_plans()).grids != parts[0].grids:
+            in_course = RecordNote(RecordReason.IN_COURSE)
+            return replace(record, doses=(total, *(replace(d, standing=d.standing or in_course) for d in record.doses)))
+    return record
 
 
 def _headers(files: list[DoseFile], data: DataFolder) -> list[Header]:

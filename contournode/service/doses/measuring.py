@@ -119,7 +119,8 @@ class Doses:
             if (result := job.result) is None or not dose_files_for(session, job):
                 return
             session.refresh(result, ["stack", "job"])
-            found = job_doses(session, self._data, job, self._person(job, result))
+            person, add_plans = self._person(job, result), self._config.adds_plans(job.rule)
+            found = job_doses(session, self._data, job, person, add_plans=add_plans)
             contours, before = self._contours(result), measured_doses(session, job)
             if self._config.protocol_of(job.rule):
                 contours = self._with_clinic_set(contours[0], sets_on(session, job)), contours[1]
