@@ -100,6 +100,16 @@ def test_another_patients_or_another_scans_set_is_refused(tmp_path):
         read_clinic_set(clinics_file(tmp_path / "b.dcm", scan, rois), breath_hold)
 
 
+def test_a_set_with_one_roi_on_an_mr_is_refused_by_that_rois_name(tmp_path):
+    scan = read_scan(save_images(tmp_path / "ct", make_images(STACK)))
+    rois = [roi(name, "GTV", square(5, 9)) for name in ("GTV", "GTV_MR")]
+    stored = dcmread(path := clinics_file(tmp_path / "a.dcm", scan, rois))
+    stored.StructureSetROISequence[1].ReferencedFrameOfReferenceUID = generate_uid()
+    stored.save_as(path)
+    with pytest.raises(ContournodeError, match="GTV_MR in another frame of reference"):
+        read_clinic_set(path, scan)
+
+
 def shaped(clinic_rois):
     lungs = {"Lung_L": square(0, 20), "Lung_R": square(30, 50)}
     drawn = [DrawnStructure(STRUCTURES[name], roi("", "", ring).contours, STACK) for name, ring in lungs.items()]

@@ -13,7 +13,7 @@ from contournode.anatomy.structures import Structure, organ_name
 from contournode.anatomy.targets import fills
 from contournode.config.templates import Template
 from contournode.errors import ContournodeError
-from contournode.formats.dicom.files import describe, optional, read_header, refusing_damage
+from contournode.formats.dicom.files import describe, optional, printable, read_header, refusing_damage
 from contournode.formats.dicom.rtstruct_reader import read_rois, read_stored_rois
 from contournode.formats.dicom.scan import Scan
 from contournode.geometry.contours import Roi
@@ -38,9 +38,14 @@ def read_clinic_set(path: Path, scan: Scan, template: Template | None = None) ->
     with refusing_damage(describe(path)):
         if _patient(dataset) != _patient(scan.header):
             raise ContournodeError(f"{describe(path)} has another Patient ID than the CT; give this patient's set.")
-        frames = {roi.frame_of_reference_uid for roi in stored}
-        if frames - {scan.header.FrameOfReferenceUID} or _refers_elsewhere(dataset, scan):
+        others = [roi for roi in stored if roi.frame_of_reference_uid != scan.header.FrameOfReferenceUID]
+        if 0 < len(others) == len(stored) or _refers_elsewhere(dataset, scan):
             raise ContournodeError(f"{describe(path)} was drawn on another scan; give the set that belongs to this CT.")
+        if others:
+            raise ContournodeError(
+                f"{describe(path)} has {printable(others[0].structure.name)} in another frame of reference than the "
+                "CT; copy that ROI to the CT in the planning system, or export the set without it."
+            )
         definitions, drawings = dataset.StructureSetROISequence, dataset.ROIContourSequence
         observations = optional(dataset, "RTROIObservationsSequence") or Sequence()
         numbers = [int(item.ROINumber) for item in definitions] + [int(item.ReferencedROINumber) for item in drawings]
