@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pydicom import Dataset, uid
 from pynetdicom import build_role, evt, register_uid
 from pynetdicom.association import Association
+from pynetdicom.pdu_primitives import A_ASSOCIATE, SCP_SCU_RoleSelectionNegotiation
 from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind as Find  # type: ignore[attr-defined]
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelGet as Get  # type: ignore[attr-defined]
@@ -136,7 +137,19 @@ class DimseArchive:
     def _associate(self) -> Association:
         kinds = () if self._settings.move_port else dict.fromkeys(kind for kind, _ in _STORAGE)
         roles = [build_role(kind, scp_role=True) for kind in kinds]
+        handlers: list[evt.EventHandlerType] = [
+            (evt.EVT_C_STORE, self._on_store),
+            (evt.EVT_ACSE_RECV, _assume_roles, [roles]),
+        ]
         try:
-            return self._requestor.associate([(evt.EVT_C_STORE, self._on_store)], ext_neg=roles)
+            return self._requestor.associate(handlers, ext_neg=roles)
         except AssociationError as error:
             raise NoAnswerError(f"({error}); {error.remedy}") from None
+
+
+def _assume_roles(event: evt.Event, proposed: list[SCP_SCU_RoleSelectionNegotiation]) -> None:
+    """Orthanc accepts a private SOP class without answering its role, and sends it. pynetdicom would refuse it."""
+    if isinstance(answer := event.primitive, A_ASSOCIATE):
+        items = answer.user_information
+        answered = {each.sop_class_uid for each in items if isinstance(each, SCP_SCU_RoleSelectionNegotiation)}
+        answer.user_information = [*items, *(role for role in proposed if role.sop_class_uid not in answered)]
