@@ -4,6 +4,7 @@ It asks one level at a time, and needs only the keys that PS3.4 requires. An arc
 so a list of images is never taken for the whole series.
 """
 
+import hashlib
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -124,7 +125,14 @@ class _PatientRetrieval:
         self._list_series()
         earlier, contoured = self._wanted.earlier, self._contoured()
         rt = [each for each in self._series.values() if each.modality in _RT_MODALITIES]
+        for each in (self._folder.parent, self._folder):
+            durable.make_folder(each)
+        # A dose is recalculated, and a plan approved or rejected, with nothing to show for it in a query's answer.
+        course = [each for each in rt if each.modality != "RTSTRUCT"]
+        self._retrieve_rt(course)
+        files = [path for series in course for path in series.files.values() if path]
         fingerprint = digest(
+            *sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in files),
             *sorted(f"{each.uid} {each.stated_count}" for each in self._series.values()),
             *sorted(
                 str([_text(image, key) for key in ("SOPInstanceUID", *_DATES)])
@@ -135,20 +143,21 @@ class _PatientRetrieval:
         has_same_ct = not (earlier and contoured) or self._count(contoured) == earlier.ct.images
         if fingerprint == self._wanted.fingerprint and has_same_ct:
             return None
-        for each in (self._folder.parent, self._folder):
-            durable.make_folder(each)
-        for series in rt:
+        self._retrieve_rt([each for each in rt if each.modality == "RTSTRUCT"])
+        if choice := self._choose([header for series in rt for header in _headers(series)], contoured):
+            choice = self._with_ct(choice)
+            if self._has_gaps:
+                choice, fingerprint = choice.flagged(CohortFlag.UNREAD_OBJECTS.raised()), TO_BE_CHECKED
+        return PatientFiles(fingerprint, choice=choice, fetched_to=self._folder)
+
+    def _retrieve_rt(self, listed: Sequence[_ListedSeries]) -> None:
+        for series in listed:
             try:
                 self._retrieve(series)
             except UnavailableError:
                 if series.modality == "RTDOSE":
                     raise
                 self._has_gaps = True
-        if choice := self._choose([header for series in rt for header in _headers(series)], contoured):
-            choice = self._with_ct(choice)
-            if self._has_gaps:
-                choice, fingerprint = choice.flagged(CohortFlag.UNREAD_OBJECTS.raised()), TO_BE_CHECKED
-        return PatientFiles(fingerprint, choice=choice, fetched_to=self._folder)
 
     def _find(self, level: QueryLevel, *asked: str, **stated: str) -> list[Dataset]:
         matches = self._archive.find(level, dict.fromkeys(asked, "") | stated)

@@ -71,6 +71,8 @@ def run_cohort(
         _check_key(journal, aliases)
         if source:
             _hold_to_settings(journal, analysis)
+        else:
+            _check_needs_no_source(journal, analysis)
         folder.check_tables()
         durable.make_folder(folder.corrected)
         run = _CohortRun(analysis, journal, aliases, source, say)
@@ -118,6 +120,13 @@ def _hold_to_settings(journal: Journal, analysis: CohortAnalysis) -> None:
     journal.remember({**settings, "add_plans": analysis.add_plans})
 
 
+def _check_needs_no_source(journal: Journal, analysis: CohortAnalysis) -> None:
+    if analysis.add_plans and not journal.setting("add_plans"):
+        raise ConfigError("The study has not kept the plans that --sum would add; give the export or the PACS too.")
+    if analysis.template and journal.differences({"template": analysis.template}):
+        raise ConfigError(f"{journal.folder.root} was contoured with another template; this one needs a new folder.")
+
+
 class _CohortRun:
     def __init__(
         self,
@@ -132,7 +141,7 @@ class _CohortRun:
         self._corrected, self._damaged = read_corrected(self._folder.corrected)
         self._listed: list[ListedPatient] = []
         self._current: set[str] = set()
-        self._absent: set[str] = set()
+        self._absent: set[str] = set(journal.setting("absent") or ())  # until a source has the patient's files again
         self._folders: set[str] = set()  # in lower case, since some shares take abc and ABC for one name
         self.loss: SourceLostError | None = None
 
@@ -188,6 +197,8 @@ class _CohortRun:
                 problem = f"The worker {outcome.cause}; run this again, with fewer workers."
                 outcome = PatientOutcome(task.entry.fingerprint, task.entry.kept, problem)
             self._record(task.wanted.alias.label, outcome)
+            if task.files:
+                self._mark(task.wanted.alias.label, is_absent=bool(outcome.absence))
             if outcome.kept and outcome.kept.contours != (task.entry.kept and task.entry.kept.contours):
                 self._journal.remember({"latest models": outcome.kept.contours.models})
             if task.files and task.files.fetched_to:
@@ -219,7 +230,8 @@ class _CohortRun:
         if entry.kept and (self._folder.root / entry.kept.folder).is_dir():
             wanted = replace(wanted, fingerprint=entry.fingerprint, earlier=entry.kept)
         try:
-            files = self._source.fetch(wanted) if self._source and not self.loss else None
+            if self._source and not self.loss and (files := self._source.fetch(wanted)) is None:
+                self._mark(label, is_absent=False)
         except SourceLostError as error:
             self.loss = error
         except ConfigError:
@@ -228,10 +240,16 @@ class _CohortRun:
             if not (isinstance(error, UnavailableError) and entry.stands):
                 self._record(label, entry.withdrawn(str(error)))
                 return None
-            self._absent.add(label)
+            self._mark(label, is_absent=True)
         if files is None and (label in self._current or not entry.stands):
             return None
         return PatientTask(wanted, self._folder_for(label, entry), entry, patient.fractions, files, self._corrected)
+
+    def _mark(self, label: str, *, is_absent: bool) -> None:
+        """It is stored, or a run without the source would show the earlier result as current."""
+        if is_absent != (label in self._absent):
+            self._absent ^= {label}
+            self._journal.remember({"absent": sorted(self._absent)})
 
     def _folder_for(self, label: str, entry: JournalEntry) -> str:
         if entry.kept:
@@ -245,8 +263,6 @@ class _CohortRun:
         prune(self._folder.kept(label), outcome.kept)
         if outcome.kept and not outcome.fingerprint:
             own_files.remove(self._folder.root / outcome.kept.folder / DVH, marks=self._folder.marks)
-        if outcome.absence:
-            self._absent.add(label)
         if label not in self._current:
             self._progress.add(has_problem=bool(outcome.problem))
 

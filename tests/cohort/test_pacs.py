@@ -5,6 +5,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from io import BytesIO
 from types import SimpleNamespace
 
 import pytest
@@ -114,9 +115,9 @@ def test_a_list_of_ids_becomes_the_spreadsheet(tmp_path, archives, name, written
     found = problems(output)
     expected = {"007": "10.0", "no-dose": "", "busy": "20.0", "raw-data": "30.0", "0071": "11.0", "halcyon": "40.0"}
     flags = {patient_id: row["flags"] for patient_id, row in overview(output).items() if row["flags"]}
-    # By default dcmqrscp sends neither JPEG nor a private class, and Orthanc sends no private class by C-GET.
+    # By default dcmqrscp sends neither JPEG nor a private class.
     assert means(output) == expected | ({} if "dcmtk" in name else {"jpeg": ""}), found
-    assert flags == ({} if name in ("orthanc move", "web") else {"halcyon": "unread_objects"})
+    assert flags == ({"halcyon": "unread_objects"} if "dcmtk" in name else {})
     assert overview(output)["halcyon"]["fractions"] == ("" if flags else "30")
     assert (hearts(output)["busy"]["ct_series_uid"], overview(output)["busy"]["fractions"]) == (archives.planning, "30")
     assert (found["two-people"], "leading zeros" in found["7"]) == (RecordReason.TWO_PEOPLE.value, True)
@@ -125,7 +126,8 @@ def test_a_list_of_ids_becomes_the_spreadsheet(tmp_path, archives, name, written
     assert not holding(output, NAME, BORN)
     written.clear()
     run(settings, output, [each for each in means(output) if each not in flags], metrics=("Max[Gy]",))
-    assert (written, hearts(output)["busy"]["Max[Gy]"]) == ([], "20.0")
+    assert hearts(output)["busy"]["Max[Gy]"] == "20.0"
+    assert {dcmread(BytesIO(content)).Modality for _, content in written} == {"RTDOSE", "RTPLAN"}
 
 
 @pytest.mark.slow
@@ -146,10 +148,14 @@ def test_a_replaced_dose_is_measured_again_without_the_ct_and_a_lost_one_stands(
         archive.sent.clear()
         run(archive.settings(), output, ["a"])
         assert (means(output), archive.sent, overview(output)["a"]["flags"]) == ({"a": "66.0"}, ["RTDOSE"], "")
+        recalculated = dcmread(total)
+        recalculated.DoseGridScaling = f"{recalculated.DoseGridScaling / 2:.8e}"
+        recalculated.save_as(total)
+        run(archive.settings(), output, ["a"])
         for path in (total, *made.slices):
             path.unlink()
             assert run(archive.settings(), output, ["a"]).incomplete == 1
-    assert (means(output), contoured(output)) == ({"a": "66.0"}, ["a"])
+    assert (means(output), contoured(output)) == ({"a": "33.0"}, ["a"])
 
 
 @pytest.mark.slow

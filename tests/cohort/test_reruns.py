@@ -53,6 +53,10 @@ def test_only_a_changed_ct_is_contoured_again(export):
     assert contoured(output) == ["edited", "replanned", "same", "spoilt", "unlisted", "mended", "edited"]
     with pytest.raises(ConfigError, match="template"):
         run(export, output, template="cardiac")
+    with pytest.raises(ConfigError, match="template"):
+        run(None, output, template="cardiac")
+    with pytest.raises(ConfigError, match="--sum"):
+        run(None, output, add_plans=True)
 
 
 def test_new_metrics_need_no_source_and_no_sampling(export, output, monkeypatch):
@@ -99,6 +103,7 @@ def test_files_that_are_gone_or_damaged_remove_no_result(export, output):
     assert {row["Min[Gy]"] for row in hearts(output).values()} == {"10.0"}
     flags = {patient_id: row["flags"] for patient_id, row in overview(output).items()}
     assert flags == dict.fromkeys(made, "source_incomplete") | {"kept": ""}
+    assert run(None, output).incomplete == 6
     shutil.rmtree(output / "patients/dose")  # which is how the user says that the dose is meant to be gone
     run(export, output)
     assert means(output)["dose"] == ""
