@@ -15,7 +15,6 @@ from contournode.errors import ContournodeError, SourceLostError
 from contournode.network.dicomweb import DicomWebError, connect
 
 _UNIQUE_KEYS = {"STUDY": "StudyInstanceUID", "SERIES": "SeriesInstanceUID", "IMAGE": "SOPInstanceUID"}
-_CHUNK_BYTES = 2**20
 _AWAY = (
     HTTPStatus.REQUEST_TIMEOUT,
     HTTPStatus.TOO_MANY_REQUESTS,
@@ -88,7 +87,6 @@ class WebArchive:
         settings = self._settings
         try:
             with connect(settings, settings.timeout_seconds) as client:
-                client.set_chunk_size(_CHUNK_BYTES)
                 yield client
         except DicomWebError as error:
             if (status := error.status) is None or status in _AWAY:

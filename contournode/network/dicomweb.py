@@ -38,7 +38,7 @@ def connect(settings: DicomWebKeys, timeout_seconds: float) -> Iterator[DICOMweb
     Raises ConfigError for a file that cannot be used, and DicomWebError for a request in the block that fails.
     """
     assert settings.url
-    with requests.Session() as session:
+    with _UnchunkedSession() as session:
         session.trust_env, session.max_redirects = False, 0
         session.headers["Accept"] = "application/dicom+json"
         session.auth = partial(_authorise, settings)
@@ -47,7 +47,6 @@ def connect(settings: DicomWebKeys, timeout_seconds: float) -> Iterator[DICOMweb
             settings.url,
             session,
             callback=_drop_charset,
-            chunk_size=2**40,  # not every server takes a request in chunks
             permissive_uid=True,
             timeout=timeout_seconds,
         )
@@ -56,6 +55,15 @@ def connect(settings: DicomWebKeys, timeout_seconds: float) -> Iterator[DICOMweb
             yield client
         except requests.RequestException as error:  # its own message quotes the URL, and so the Patient ID
             raise _explained(error) from None
+
+
+class _UnchunkedSession(requests.Session):
+    """dicomweb-client sends a request of over 1 MB in chunks, which not every server takes."""
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        if request.headers.pop("Transfer-Encoding", None):
+            request.data = b"".join(request.data)
+        return super().prepare_request(request)
 
 
 class _TlsAdapter(HTTPAdapter):

@@ -3,6 +3,7 @@
 from base64 import b64decode
 
 import pytest
+from pydicom import Dataset, FileMetaDataset
 
 from contournode.config import DicomWebKeys, load_config
 from contournode.errors import ConfigError
@@ -85,3 +86,23 @@ def test_a_dicomweb_destination_serves_as_a_pacs(tmp_path):
     (tmp_path / "node.toml").write_text("[[destinations]]\nurl = 'https://pacs:8443/rs'\ntoken_file = 'token'")
     pacs = load_config(tmp_path / "node.toml").pacs_named("pacs")
     assert (pacs.url, pacs.token_file) == ("https://pacs:8443/rs", tmp_path / "token")
+
+
+def test_a_large_object_goes_in_one_piece_and_a_reply_can_be_streamed():
+    dataset = Dataset()
+    dataset.SOPClassUID, dataset.SOPInstanceUID, dataset.EncapsulatedDocument = "1.2.3", "1.2.4", bytes(2_000_000)
+    dataset.preamble, dataset.file_meta = bytes(128), FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = "1.2.840.10008.1.2.1"
+
+    def echo_what_was_stored(request):
+        stored = requests[0]
+        return (
+            (200, {}, b"")
+            if request is stored
+            else (200, {"Content-Type": stored.headers["Content-Type"]}, stored.body)
+        )
+
+    with http_server(echo_what_was_stored) as (url, requests), connect(DicomWebKeys(url=url), 10) as client:
+        client.store_instances([dataset])
+        assert [len(each.EncapsulatedDocument) for each in client.iter_series("1.2", "1.3")] == [2_000_000]
+    assert "Transfer-Encoding" not in requests[0].headers
