@@ -12,6 +12,8 @@ from contournode import durable
 from contournode.errors import ConfigError
 from contournode.text_files import read_text
 
+_NOT_DATA = r"# |#$|sep=|(```|~~~)\w*$|[-:=]{3,}$"  # with the fences and rules of a table pasted from Markdown
+
 
 @dataclass(frozen=True)
 class SheetRow:
@@ -20,7 +22,7 @@ class SheetRow:
 
 
 def read_sheet(path: Path, *, or_windows: bool = False) -> list[SheetRow]:
-    """The rows of a CSV file as any spreadsheet saves it, less empty ones and comments. Raises ConfigError."""
+    """The rows of a CSV file as any spreadsheet saves it, less empty ones, comments and markup. Raises ConfigError."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise ConfigError(f"{path} is a workbook; save its sheet as CSV UTF-8.")
     try:
@@ -32,7 +34,7 @@ def read_sheet(path: Path, *, or_windows: bool = False) -> list[SheetRow]:
         rows = [SheetRow(reader.line_num, list(map(_unwrapped, cells))) for cells in reader]
     except csv.Error as error:
         raise ConfigError(f"{path} cannot be read as a table ({error}); save it as CSV.") from None
-    return [row for row in rows if any(row.cells) and not re.match(r"# |#$|sep=", "".join(row.cells))]
+    return [row for row in rows if any(row.cells) and not re.match(_NOT_DATA, "".join(row.cells))]
 
 
 def delimiter_of(text: str) -> str:

@@ -89,6 +89,8 @@ def cohort(
     )
     listed = read_patient_list(patients) if patients else None
     source = _source(export, pacs, settings, folder, has_list=bool(listed))
+    if listed and listed.total_line:
+        print(f"Line {listed.total_line} of the patient list is a total, and is left out.", file=sys.stderr)
     if listed and (withheld := listed.withheld(has_pseudonyms=bool(key_file))):
         print(
             plain(f"These columns could identify a patient, and are left out: {', '.join(withheld)}."), file=sys.stderr
@@ -98,7 +100,7 @@ def cohort(
     with _stopping_tidily(), closing(pool), closing(_StatusLine()) as status:
         status.show("Waiting for the cluster." if scheduler else "Starting.")
         totals = run_cohort(analysis, source, pool, status.show, patients=listed, key_file=key_file)
-    _report(totals, output)
+    _report(totals, output, names_files=not key_file or sys.stderr.isatty())
 
 
 def _source(
@@ -127,7 +129,8 @@ def _stopping_tidily() -> Iterator[None]:
             signal.signal(each, signal.SIG_DFL)
 
 
-def _report(totals: "CohortTotals", output: Path) -> None:
+def _report(totals: "CohortTotals", output: Path, *, names_files: bool) -> None:
+    """A file's name may hold a Patient ID, which with pseudonyms must not reach a log."""
     from contournode.cohort.layout import CHECKS, PATIENTS, PROBLEMS, RESULTS, REVIEW, SUMMARY
 
     loose = totals.loose_ends
@@ -138,6 +141,8 @@ def _report(totals: "CohortTotals", output: Path) -> None:
             for path in loose.unused_corrections[:_FILES_SHOWN]
         ),
     ]
+    if warnings and not names_files:
+        warnings = [*loose.sentences, "Run this in a terminal to see those files' names."]
     if totals.incomplete:
         warnings.append(
             f"Earlier results stand for {totals.incomplete:,} whose files cannot be had; see {output / REVIEW}."

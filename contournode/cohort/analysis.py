@@ -17,7 +17,7 @@ from contournode.cohort.columns import calcium_cells
 from contournode.cohort.corrected import CorrectedSet, drawn_on
 from contournode.cohort.flags import CohortFlag
 from contournode.cohort.identifiers import Alias, age_years, day_of, remove_identifiers
-from contournode.cohort.journal import JournalEntry, PatientOutcome
+from contournode.cohort.journal import JournalEntry, ListedPatient, PatientOutcome
 from contournode.cohort.kept import (
     DOSES,
     TARGETS,
@@ -29,6 +29,7 @@ from contournode.cohort.kept import (
 )
 from contournode.cohort.layout import PICTURE, RTSTRUCT, CohortFolder
 from contournode.cohort.measuring import PatientMeasurer, measured_for
+from contournode.cohort.patient_list import risk_factors
 from contournode.cohort.sources import PatientFiles, WantedPatient
 from contournode.config import Config
 from contournode.dose.request import DoseRequest
@@ -53,7 +54,7 @@ class PatientTask:
     wanted: WantedPatient = field(repr=False)
     folder: str
     entry: JournalEntry = field(repr=False)
-    fractions: int | None = None
+    request: DoseRequest = field(repr=False)
     files: PatientFiles | None = None  # None if what is kept is to be measured
     corrected: Sequence[CorrectedSet] = field(default=(), repr=False)
 
@@ -73,8 +74,15 @@ class CohortAnalysis:
             _contourers[key] = Contourer(self.config)
         return _contourers[key].contour(scan, template=self.template), _contourers[key].model_version
 
-    def request_for(self, fractions: int | None) -> DoseRequest:
-        return replace(self.request, fractions=fractions) if fractions else self.request
+    def request_for(self, patient: ListedPatient) -> DoseRequest:
+        """With what the list says of them. Raises ConfigError."""
+        factors = risk_factors(patient.own) if self.request.risk else ()
+        if not (patient.fractions or factors):
+            return self.request
+        try:
+            return replace(self.request, fractions=patient.fractions or self.request.fractions, risk_factors=factors)
+        except ConfigError as error:
+            raise ConfigError(f"In the patient list: {error}") from None
 
     def process(self, task: PatientTask) -> PatientOutcome:
         """Raises ConfigError and OSError, which would befall every patient alike."""
@@ -103,7 +111,7 @@ class CohortAnalysis:
 
     def measure(self, task: PatientTask, outcome: PatientOutcome) -> PatientOutcome:
         assert outcome.kept
-        alias, request = task.wanted.alias, self.request_for(task.fractions)
+        alias, request = task.wanted.alias, task.request
         corrected = drawn_on(task.corrected, outcome.kept.ct, alias)
         wanted_for = measured_for(request, outcome.kept, corrected)
         if task.entry.measured_for == wanted_for:

@@ -163,6 +163,8 @@ def patients_columns(request: DoseRequest, structures: Mapping[str, bool]) -> Co
     for model in RISK_MODELS if request.risk else ():
         meaning = f"{model.outcome}, as found in {model.population}. Empty outside {model.validity}."
         columns[f"risk {model.name}"] = TableColumn(meaning, model.quantity)
+        needs = " It needs the column risk_factors in the patient list." * model.takes_factors
+        columns[f"risk {model.name} reason"] = TableColumn(f"Why that model gives no figure.{needs}")
         for end in ("low", "high") if model.interval else ():
             columns[f"risk {model.name} {end}"] = TableColumn(f"The {end} end of its 95% interval.", model.quantity)
     return columns | _LAST

@@ -11,7 +11,7 @@ from pydicom.uid import MediaStorageDirectoryStorage
 
 from contournode.cohort.choosing import UnavailableError
 from contournode.cohort.journal import Journal
-from contournode.cohort.layout import CohortFolder
+from contournode.cohort.layout import CohortFolder, is_automatic_set
 from contournode.cohort.pseudonyms import Aliases
 from contournode.cohort.sources import PatientFiles, WantedPatient
 from contournode.cohort.workers import Lost, Workers, answers
@@ -37,7 +37,8 @@ class ExportFolder:
 
     def __init__(self, folder: Path, output: CohortFolder) -> None:
         self._folder, self._output = folder.resolve(), output
-        if output.holds(self._folder):
+        takes_a_folder = output.corrected.is_relative_to(self._folder) and output.corrected.exists()
+        if output.holds(self._folder) or (takes_a_folder and not output.journal.exists()):
             raise ConfigError(f"The study would write into the export, {folder}; choose another folder with -o.")
         if not folder.is_dir() and not output.journal.exists():
             raise ConfigError(f"{folder} is not a folder; give the folder that holds the exported patients.")
@@ -78,7 +79,7 @@ class ExportFolder:
         """Index the files that an earlier run has read, and give the others."""
         holds_output = self._output.root.is_relative_to(self._folder)
         for path in files_under(self._folder) if self._folder.is_dir() else ():
-            if holds_output and self._output.holds(path):
+            if (holds_output and self._output.holds(path)) or is_automatic_set(path):
                 continue
             try:
                 status = path.stat()

@@ -62,6 +62,14 @@ class CohortFolder:
                 raise ConfigError(f"{path} was changed or is your own, and the run would replace it; rename it first.")
 
 
+def is_automatic_set(path: Path) -> bool:
+    """Whether some study wrote it. An export may hold an earlier study, whose pseudonyms are no patients."""
+    if path.name != RTSTRUCT:
+        return False
+    study = CohortFolder(path.parent.parent.parent)
+    return path.parent.parent == study.patients and study.journal.exists()
+
+
 def patient_folder(label: str, *, is_taken: bool = False) -> str:
     """Below the root. Any ID gives a name of its own that no file system takes for a path."""
     name = re.sub(r"[^A-Za-z0-9_-]", "_", label)[:64]

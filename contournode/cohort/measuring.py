@@ -40,7 +40,7 @@ def measured_for(request: DoseRequest, kept: KeptPatient, corrected: Iterable[Co
         kept.treatment.paired_by,
         kept.treatment.folder and kept.treatment.flags,
     )
-    return digest(*asked, *own, *sorted(each.digest for each in corrected))
+    return digest(*asked, *request.risk_factors, *own, *sorted(each.digest for each in corrected))
 
 
 @dataclass(frozen=True)

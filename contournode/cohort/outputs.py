@@ -168,6 +168,7 @@ class _OutputWriter:
         for risk in measurement.risks:
             heading = f"risk {risk['model']}"
             row |= {heading: risk["value"], f"{heading} low": risk["low"], f"{heading} high": risk["high"]}
+            row[f"{heading} reason"] = " ".join(risk["notes"])
         return row | self._verdicts(report)
 
     def _checks_of(self, report: PatientReport) -> list[dict[str, Any]]:

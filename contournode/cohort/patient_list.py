@@ -1,7 +1,7 @@
 """A list of patients, as a spreadsheet saves it or a person types it. An ID is text, and never a number."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +18,12 @@ _ID_HEADINGS = (
     r"patients?",
 )
 _FRACTIONS_HEADING = r"(n|no|nr|num|number)?(of)?(fractions|fx)"
-_NAME_HEADING = r"(patients?|first|last|family|given|middle|full|maiden|sur|fore|vor|nach)?names?|patient|initials"
+_NAME_HEADING = (
+    r"(patients?|pat|pt|subject)?((first|last|family|given|middle|full|maiden|sur|fore|vor|nach)?names?|initials)+"
+    r"|patient|nameof(the)?patient"
+)
+_BIRTH_HEADING = r"(patients?)?(dob|birth(date|day)|dateofbirth)"
+_TOTAL = r"(grand )?totals?(\s*[:=].*|\s+\d+( patients)?)?"
 _IDENTIFYING_HEADING = r".*(birth|address|postcode|phone|email|accession|instanceuid).*|dob|date.*|.*date|ssn|nhs.*"
 _NOT_KNOWN = ("", "na", "nan", "unknown", "none")
 _TITLE_ROWS = 20
@@ -30,21 +35,24 @@ class PatientList:
     """Attributes:
     rows: By Patient ID, in the file's order, the user's own values under their headings.
     fractions: For each patient who has a number in a column of fractions.
+    total_line: That of a last row called Total, which is no patient.
     """
 
     rows: dict[str, dict[str, str]]
     fractions: dict[str, int] = field(default_factory=dict)
+    total_line: int | None = None
 
     @property
     def columns(self) -> list[str]:
         return list(next(iter(self.rows.values()), ()))
 
     def withheld(self, *, has_pseudonyms: bool) -> list[str]:
-        """The columns that no output may hold: names and, with pseudonyms, whatever looks like an ID or a date."""
+        """The columns that no output may hold: names, birth dates and, with pseudonyms, any ID or date."""
         return [
             column
             for column in self.columns
-            if re.fullmatch(_NAME_HEADING, heading_key(column)) or (has_pseudonyms and self._identifies(column))
+            if re.fullmatch(f"{_NAME_HEADING}|{_BIRTH_HEADING}", heading_key(column))
+            or (has_pseudonyms and self._identifies(column))
         ]
 
     def _identifies(self, column: str) -> bool:
@@ -54,6 +62,7 @@ class PatientList:
             or bool(re.search(r"(\b|_)(u?id|mrn|date)(\b|_)", column, re.IGNORECASE))
             or any(DATE_OR_UID.search(value) for value in values.values())
             or any(len(patient_id) > 3 and patient_id in value for patient_id, value in values.items())
+            or any(len(word) > 3 and word in values for value in values.values() for word in re.split(r"[\s,;]", value))
             or all(patient_id == value for patient_id, value in values.items())
         )
 
@@ -73,9 +82,10 @@ def read_patient_list(path: Path) -> PatientList:
         raise ConfigError(f"{path} has two columns of fractions; leave one of them.")
     values: dict[str, dict[str, list[str]]] = {}
     fractions: dict[str, int] = {}
+    total_line = _total_line(rows[first:], column, path)
     for row in rows[first:]:
         cells = [*row.cells, *[""] * max(len(headings), column + 1)]
-        if cells[: len(headings)] == headings != []:
+        if cells[: len(headings)] == headings != [] or row.line == total_line:
             continue
         if extra := [cell for at, cell in enumerate(cells) if cell and at > column and at not in own]:
             raise ConfigError(
@@ -94,7 +104,23 @@ def read_patient_list(path: Path) -> PatientList:
     if not values:
         raise ConfigError(f"{path} lists no patient; put one Patient ID on each line.")
     joined = {key: {heading: "; ".join(each) for heading, each in known.items()} for key, known in values.items()}
-    return PatientList(joined, fractions)
+    return PatientList(joined, fractions, total_line)
+
+
+def _total_line(rows: Sequence[SheetRow], column: int, path: Path) -> int | None:
+    """Only the last row can be a total. One with the count where an ID belongs could also be a patient."""
+    labels = [at for row in rows[-1:] for at, cell in enumerate(row.cells) if re.fullmatch(_TOTAL, cell.lower())]
+    if column in labels:
+        return rows[-1].line
+    if labels and rows[-1].cells[column : column + 1] == [str(len(rows) - 1)]:
+        raise ConfigError(f"Line {rows[-1].line} of {path} looks like a total, and not like a patient; remove it.")
+    return None
+
+
+def risk_factors(own: Mapping[str, str]) -> tuple[str, ...]:
+    """From a patient's own columns."""
+    stated = " ".join(value for column, value in own.items() if heading_key(column) == "riskfactors").lower()
+    return tuple(sorted({*re.split(r"[\s,;+]+", stated)} - {"", "na", "n/a", "nan", "unknown"}))
 
 
 def checked_id(text: str, line: int, path: Path) -> str:

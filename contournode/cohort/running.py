@@ -183,11 +183,11 @@ class _CohortRun:
         self._folders = {each.folder.casefold() for each in kept if each}
 
     def _is_current(self, patient: ListedPatient) -> bool:
-        entry = self._journal.entry(patient.label)
+        entry, request = self._journal.entry(patient.label), self._analysis.request_for(patient)
         if not (entry.kept and entry.stands):
             return False
         corrected = drawn_on(self._corrected, entry.kept.ct, self._alias(patient.label))
-        return entry.measured_for == measured_for(self._analysis.request_for(patient.fractions), entry.kept, corrected)
+        return entry.measured_for == measured_for(request, entry.kept, corrected)
 
     def bring_up_to_date(self, workers: Workers) -> None:
         self._progress = CohortProgress(len(self._listed), len(self._current), self._say)
@@ -243,7 +243,8 @@ class _CohortRun:
             self._mark(label, is_absent=True)
         if files is None and (label in self._current or not entry.stands):
             return None
-        return PatientTask(wanted, self._folder_for(label, entry), entry, patient.fractions, files, self._corrected)
+        request = self._analysis.request_for(patient)
+        return PatientTask(wanted, self._folder_for(label, entry), entry, request, files, self._corrected)
 
     def _mark(self, label: str, *, is_absent: bool) -> None:
         """It is stored, or a run without the source would show the earlier result as current."""

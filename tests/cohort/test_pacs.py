@@ -4,8 +4,8 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from pathlib import Path
 from io import BytesIO
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest

@@ -12,6 +12,8 @@ from contournode.errors import ConfigError
         "007\r0012\rA-3\r",
         'Patient ID\n\'007\n"=""0012"""\nA-3\n',
         "# From the registry\n007,,\n0012,,\nA-3,,\n,,\n",
+        "```text\n007\n0012\nA-3\nTotal: 3\n```\n",
+        "| MRN | fractions |\n|---|--:|\n| 007 | 600 |\n| 0012 | 600 |\n| A-3 | |\n| Grand Total | 1200 |\n",
         "sep=;\nLung study;\n;\nID;MRN\n1;007\n2;0012\n3;A-3\n",
         'Name,patient_id\n"Doe; J",007\n"Roe,\nR",0012\nName,patient_id\nPoe,A-3\n',
         "\tPatientID\tNote\n\t007\ta, b\n\t0012\n\tA-3\t\n",
@@ -36,6 +38,7 @@ def test_ids_are_text_however_the_list_was_saved(tmp_path, text, encoding):
         ("ids.csv", "P1\nID\nP2\n", "Line 1.*above the heading"),
         ("ids.csv", "ID,fractions\nP1,30+5\n", "Line 2.*whole number"),
         ("ids.csv", "ID,fractions\nP1,30\nP1,5\n", "Line 3.*other fractions"),
+        ("ids.csv", "Arm,ID\nA,1\nB,7\nTotal,2\n", "Line 4.*a total"),
         ("ids.xlsx", "PK", "workbook"),
     ],
 )
@@ -57,5 +60,12 @@ def test_columns_that_identify_a_patient_are_known_by_heading_or_by_value(tmp_pa
         "Patient ID,Surname,DOB,Last seen,Note,Trial ID,Event,BMI\nA1234,Doe,,3 Mar 2021,see A1234,T1,1,24.5"
     )
     found = read_patient_list(path)
-    assert found.withheld(has_pseudonyms=False) == ["Surname"]
+    assert found.withheld(has_pseudonyms=False) == ["Surname", "DOB"]
     assert found.withheld(has_pseudonyms=True) == ["Surname", "DOB", "Last seen", "Note", "Trial ID"]
+
+
+def test_a_name_under_a_longer_heading_and_another_patients_id_are_withheld(tmp_path):
+    (path := tmp_path / "ids.csv").write_text(
+        "MRN,Pt name,Patient last name,Drug name,Matched to\nA1234,Doe,Doe,x,B5678\nB5678,Roe,Roe,y,\n"
+    )
+    assert read_patient_list(path).withheld(has_pseudonyms=True) == ["Pt name", "Patient last name", "Matched to"]

@@ -1,5 +1,6 @@
 """What a statistician is given."""
 
+import math
 import shutil
 
 import pytest
@@ -180,3 +181,33 @@ def test_the_users_own_key_is_used_and_only_added_to(tmp_path):
     assert (title, headings) == (["Trial key"], ["Note", "Patient ID", "Pseudonym", "date", "secret"])
     assert (first[:4], second[:2]) == (["first, of two", "007", "T1", "2019-05-17"], ["", "008"])
     assert sorted(contoured(tmp_path / "out")) == sorted(means(tmp_path / "out")) == [second[2], "T1"]
+
+
+def test_each_patient_has_their_own_risk_factors(tmp_path):
+    export, output = tmp_path / "export", tmp_path / "out"
+    made = {each: patient(export, each, 20) for each in "abc"}
+    for each in made.values():
+        each.plan_on(each.series, {"GTV": block(1)})
+    run(export, output)
+    for name, each in made.items():
+        each.structures(each.series, {"Lungs": block(4)}, output / f"corrected/{name}.dcm")
+    run(None, output, listed(tmp_path / "ids.csv", "ID,Risk factors\na,none\nb,Smoker; over-63\nc,\n"), risk=True)
+    a, b, c = overview(output).values()
+    odds = math.exp(-4.76 + 0.138 * 20)
+    for row, own in ((a, odds), (b, odds * 0.62 * 1.66)):
+        assert float(row["risk Appelt 2014"]) == pytest.approx(100 * own / (1 + own), abs=0.01)
+    assert (c["risk Appelt 2014"], bool(c["risk Appelt 2014 reason"]), a["risk Appelt 2014 reason"]) == ("", True, "")
+    ids = listed(tmp_path / "ids.csv", "ID,Risk factors\na,diabetes\n")
+    with pytest.raises(ConfigError, match="not a risk factor"):
+        run(None, output, ids, risk=True)
+    run(None, output, ids)
+    assert overview(output)["a"]["Risk factors"] == "diabetes"
+
+
+def test_a_study_in_the_export_adds_no_patient_and_hides_none(tmp_path):
+    patient((export := tmp_path / "export") / "corrected", "a", 10)
+    with pytest.raises(ConfigError, match="write into the export"):
+        run(export, export)
+    run(export, export / "shared", key_file=tmp_path / "key.csv")
+    run(export, tmp_path / "out")
+    assert list(overview(tmp_path / "out")) == ["a"]
