@@ -169,7 +169,8 @@ class _CohortRun:
             ]
         elif found:
             labels = {*(self._aliases.of(patient_id).label for patient_id in found), *journal.kept_labels()}
-            self._listed = list(map(ListedPatient, sorted(labels)))
+            earlier = {patient.label: patient for patient in journal.listed()}  # with the last list's columns
+            self._listed = [earlier.get(label) or ListedPatient(label) for label in sorted(labels)]
         else:
             self._listed = journal.listed()
         if not self._listed:

@@ -66,6 +66,8 @@ def test_each_patient_has_a_row_and_each_column_an_explanation(tmp_path):
     ids.fractions["no-fractions"] = 30
     run(None, output, ids, alpha_beta_gy=3)
     assert (means(output)["no-fractions"], len(contoured(output))) == ("108.0", 4)
+    run(export, output, alpha_beta_gy=3)
+    assert (means(output)["no-fractions"], overview(output)["no-plan"]["arm"]) == ("108.0", "B")
 
 
 def test_the_mean_of_part_of_an_organ_does_not_pass_for_the_organs(tmp_path):
