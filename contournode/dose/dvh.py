@@ -6,7 +6,7 @@ from math import floor, log10, sqrt
 from typing import Self
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, minimum_filter1d
+import scipy  # which loads ndimage on first use, so that a cohort that needs none starts sooner
 
 from contournode.dose.grids import Dose, DoseGrid
 from contournode.dose.sampling import Ints, ScanLines
@@ -127,7 +127,7 @@ def _windows(points_mm: Floats, planes: Ints, count: int, reach_mm: float) -> tu
     low_mm, high_mm = np.full((count, 2), 1e9), np.full((count, 2), -1e9)
     np.minimum.at(low_mm, planes, points_mm - reach_mm)
     np.maximum.at(high_mm, planes, points_mm + reach_mm)
-    return minimum_filter1d(low_mm, 3, axis=0), maximum_filter1d(high_mm, 3, axis=0)
+    return scipy.ndimage.minimum_filter1d(low_mm, 3, axis=0), scipy.ndimage.maximum_filter1d(high_mm, 3, axis=0)
 
 
 def shifted_dvhs(lines: ScanLines, dose: Dose, shift_mm: float) -> list[Dvh]:

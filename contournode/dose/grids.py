@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import scipy  # which loads ndimage on first use, so that a cohort that needs none starts sooner
 from numpy.typing import NDArray
 from pydicom.uid import RTDoseStorage, RTStructureSetStorage
-from scipy.ndimage import map_coordinates
 
 from contournode.errors import ConfigError, ContournodeError
 from contournode.folders import AnyPath, files_under
@@ -36,7 +36,7 @@ class DoseGrid:
     def at(self, points_mm: Floats) -> Floats:
         """Linear between the voxels' centres, and NaN past the outer voxels' faces."""
         indices = self.stack.to_index(points_mm).T
-        gy = map_coordinates(self.gy, indices, output=np.float64, order=1, mode="nearest")
+        gy = scipy.ndimage.map_coordinates(self.gy, indices, output=np.float64, order=1, mode="nearest")
         for along, size in zip(indices, self.stack.shape, strict=True):
             gy[(along < -0.501) | (along > size - 0.499)] = np.nan
         return np.asarray(gy)

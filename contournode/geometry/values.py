@@ -1,8 +1,8 @@
 """What only the voxels show: values that are not HU, blank slices, two passes shuffled together, and a seam."""
 
 import numpy as np
+import scipy  # which loads ndimage on first use, so that a cohort that needs none starts sooner
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from contournode.errors import MissingSlicesError, UnsafeScanError
 from contournode.geometry.grids import Floats, SliceStack
@@ -128,7 +128,7 @@ def check_continuous(hu: NDArray[np.int16], stack: SliceStack) -> None:
     sample = _sampled(hu).clip(-1000, 300)
     sample_mm = np.multiply(stack.pixel_spacing_mm, stack.shape[1:]) / sample.shape[1:]
     change = np.abs(np.diff(sample, axis=0)).mean(axis=(1, 2))
-    is_sudden = change > np.maximum(_SEAM_RATIO * ndimage.median_filter(change, 9, mode="mirror"), _LEAST_SEAM_HU)
+    is_sudden = change > np.maximum(_SEAM_RATIO * scipy.ndimage.median_filter(change, 9, mode="mirror"), _LEAST_SEAM_HU)
     # Where the header itself moves a slice sideways, its pixels rightly move too.
     is_sudden &= np.linalg.norm(np.cross(np.diff(stack.origins_mm, axis=0), stack.normal), axis=1) < _SEAM_SHIFT_MM / 2
     for index in sorted(np.flatnonzero(is_sudden).tolist(), key=lambda index: -change[index])[:8]:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import scipy  # which loads ndimage on first use, so that a cohort that needs none starts sooner
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels.decoders.base import get_decoder
-from scipy import ndimage
 
 from contournode.anatomy.structures import AIR_HU
 from contournode.formats.dicom.codestreams import check_plain_pixels, checked_stream
@@ -166,5 +166,5 @@ def _padding_value(image: Dataset, keyword: str) -> int | None:
 
 
 def _reaching_the_edge(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    labels, _ = ndimage.label(np.pad(mask, 1, constant_values=True))
+    labels, _ = scipy.ndimage.label(np.pad(mask, 1, constant_values=True))
     return np.asarray(labels[1:-1, 1:-1] == labels[0, 0])
