@@ -149,7 +149,7 @@ class DimseArchive:
 
 def _assume_roles(event: evt.Event, proposed: list[SCP_SCU_RoleSelectionNegotiation]) -> None:
     """Orthanc accepts a private SOP class without answering its role, and sends it. pynetdicom would refuse it."""
-    if isinstance(answer := event.primitive, A_ASSOCIATE):
+    if isinstance(answer := event.primitive, A_ASSOCIATE):  # type: ignore[attr-defined]
         items = answer.user_information
         answered = {each.sop_class_uid for each in items if isinstance(each, SCP_SCU_RoleSelectionNegotiation)}
         answer.user_information = [*items, *(role for role in proposed if role.sop_class_uid not in answered)]
