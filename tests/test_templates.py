@@ -86,7 +86,7 @@ def test_a_mistake_is_reported_when_the_file_loads(tmp_path, structures, words):
     assert "templates.lung" in str(error.value)
 
 
-@pytest.mark.parametrize("name", ["Kidney_L", "Larynx", "Thymus", "Hart"])
+@pytest.mark.parametrize("name", ["Scapula_L", "Larynx", "Thymus", "Hart"])
 def test_no_advice_puts_one_organ_under_anothers_name(tmp_path, name):
     with pytest.raises(ConfigError) as error:
         load(tmp_path, f'"{name}"')
@@ -137,9 +137,18 @@ def test_names_that_the_node_has_since_learned_keep_their_meaning_in_a_template(
     assert template.needs == {"A_Aorta_Asc", "Lung_L", "Atrium_R", "V_Venacava_S", "A_LAD"}
 
 
-def test_six_templates_are_shipped_and_one_of_the_same_name_wins(tmp_path):
+def test_nine_templates_are_shipped_and_one_of_the_same_name_wins(tmp_path):
     shipped = load_config(None).templates
-    assert list(shipped) == ["lung", "lung_sbrt", "esophagus", "breast_left", "breast_right", "cardiac"]
+    breasts = ["breast_left", "breast_right"]
+    assert list(shipped) == [
+        "lung",
+        "lung_sbrt",
+        "esophagus",
+        *breasts,
+        *(f"{name}_nodes" for name in breasts),
+        "cardiac",
+        "all",
+    ]
     for template in shipped.values():
         written = [template.labels[entry.name] for entry in template.structures if entry.write]
         assert len({label.color for label in written}) == len(written), template.called
