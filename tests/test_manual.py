@@ -71,7 +71,7 @@ def test_every_link_leads_to_a_file_and_its_heading(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["backup.md", "connect.md", "run.md", "security.md", "study.md", "reference/models.md"]
+    "page", ["backup.md", "breast.md", "connect.md", "run.md", "security.md", "study.md", "reference/models.md"]
 )
 def test_a_guides_settings_are_valid(page):
     for example in examples(f"docs/{page}"):
