@@ -37,7 +37,8 @@ STRUCTURES = """\
 ![Contours on a CT, in three planes](../contours.png)
 
 Names follow TG-263 where it has one. These are the node's own: `Bronchus_Prox` (the nearest is `AirWay_Prox`), `Ribs`
-(`Rib`), `A_LCX`, `Node_SA`, `Node_AV` and `Heart_Base`. Two names hold more than they say: `SpinalCord` is the bony
+(`Rib`), `A_LCX`, `Node_SA`, `Node_AV`, `Heart_Base`, `Sternum`, `LN_Ax_L4`, `LN_Interpec` and the `LV_` segments.
+Two names hold more than they say: `SpinalCord` is the bony
 canal, and `VBs` is whole vertebrae. Their descriptions and codes say so, and a template can rename either.
 
 A clinic's ROI is recognised under these names and their usual synonyms, in any case and word order, such as `L_Lung`
@@ -46,10 +47,11 @@ or `Lung left`. `SpinalCanal`, `AirWay_Prox` and `Rib` are recognised too, in a 
 The groups Thoracic, Cardiac and Chest each have a bundled model, and `Body` comes from the image
 alone. A constructed structure is built from its neighbours by geometry, not found in the image. A patient stated
 to be male gets breasts only from a [template](../templates.md) that lists them.
+An [optional](regional.md) structure is a draft, and is also drawn only for a template that lists it.
 [Accuracy](../evidence/accuracy.md) says how good the contours are."""
 
 NOT_DRAWN = """\
-The brachial plexuses, nodal levels, tumours and target volumes are not drawn, nor is any organ that is not listed
+Tumours and target volumes are not drawn, nor are the mediastinal nodal stations or any organ that is not listed
 above. A template can add a placeholder for one, and you can [train a model](../train.md) that draws it."""
 
 
@@ -65,7 +67,10 @@ def structures() -> str:
     parts = []
     for group, title in GROUPS.items():
         entries = [entry for entry in CATALOGUE.values() if entry.group is group]
-        rows = [(f"`{e.name}`", e.meaning + (", constructed" if e.needs else ""), e.limits) for e in entries]
+        rows = [
+            (f"`{e.name}`", e.meaning + ", constructed" * bool(e.needs) + ", optional" * (not e.by_default), e.limits)
+            for e in entries
+        ]
         parts += [f"## {title}", _table(("Name", "Structure", "Extent"), rows)]
     templates = [
         (f"`{name}`", ", ".join(f"`{e.name}`" for e in template.structures if e.write), template.description or "")

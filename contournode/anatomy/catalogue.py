@@ -46,6 +46,7 @@ class AdjustmentKind(StrEnum):
     KEEP_OUT_OF = auto()
     END_WITH = auto()  # go no lower than the other structure
     UNDER_SKIN = auto()
+    KEEP_TO_SOFT_TISSUE = auto()  # out of bone, lung and what it `avoids`; with `mm`, gaps up to that are bridged
     RUN_TO_CARINA = auto()
     TAKE_TRACHEAS_END = auto()
 
@@ -151,6 +152,7 @@ class Entry(_Table):
     extent: Extent = Extent.WHOLE
     # It may lie outside a scan that reaches less than this far above the lungs or, if negative, below them.
     expected_past_lungs_mm: float | None = None
+    needs_past_lungs_mm: float | None = None  # a scan that reaches less far above them does not get it
     may_be_absent: str = ""  # why; not finding it then leaves the set whole
     by_default: bool = True  # otherwise it is drawn only for a template that lists it
     not_for_sex: Literal["M", "F"] | None = None  # likewise, for a patient who is stated to be of this sex

@@ -14,7 +14,8 @@ _LEADING_TARGET = re.compile(rf"[\W\d_]*(?:(?:{_PLACE})\d*-)?I?({_TARGET.pattern
 _RELATION = re.compile(r"-|(?<![a-z])(minus|sub|less|without|w/?o|ex|excl|not?|non|in|out|outside|ring)(?![a-z])", re.I)
 # A margin is GTV+5 or GTV1+2cm, where GTV1+2 and GTVn_4R+7 list lesions or nodal stations.
 _AID = re.compile(r"^z|^\D*\+ ?\d|\+ ?[\d.,]+ ?[mc]m|(?-i:(?<![a-z])ring|tvring|Ring|RING)|shell", re.I)
-_ORGANS = tuple({word.casefold() for e in (*CATALOGUE.values(), *UNIONS.values()) for word in e.name.split("_")[:1]})
+# Only of the default structures: LN_GTV and Sternum_GTV are tumours.
+_ORGANS = tuple({e.name.partition("_")[0].casefold() for e in (*CATALOGUE.values(), *UNIONS.values()) if e.by_default})
 
 
 def leading_target(name: str) -> str | None:

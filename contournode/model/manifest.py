@@ -22,6 +22,8 @@ class SearchRegion(StrEnum):
     THORAX = auto()  # around the lungs, heart, esophagus and cord
     TRUNK = auto()  # skin to skin, and from the neck to below the liver
     HEART = auto()  # with the roots of the great vessels
+    SHOULDERS = auto()  # from the lower neck to the end of the sternum, in front of the spine
+    KIDNEYS = auto()  # beside the spine, from the lungs' bases down
     NEEDS = auto()  # around the structures that the model needs
 
 

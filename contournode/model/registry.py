@@ -87,7 +87,8 @@ class ModelRegistry:
             if (name := waiting.pop()) in self.names and name not in needed:
                 needed.add(name)
                 entry = entry_for(name)
-                waiting += self.drawn_by[name].needs if name in self.drawn_by else (*entry.needs, *entry.avoids)
+                waiting += self.drawn_by[name].needs if name in self.drawn_by else entry.needs
+                waiting += entry.avoids if name not in self.drawn_by or self.adjustments(name) else ()
                 waiting += [step.by for step in self.adjustments(name) if step.by]
         return needed
 

@@ -28,7 +28,7 @@ from contournode.pipeline.cropping import sees_a_circle
 from contournode.pipeline.flags.scan import flag_scan
 from contournode.pipeline.flags.structure import flag_structures
 from contournode.pipeline.inference import Inference
-from contournode.pipeline.locate import LUNGS, Thorax, find_thorax
+from contournode.pipeline.locate import Thorax, find_thorax
 from contournode.pipeline.provenance import derived_from, with_every_cause_flagged
 from contournode.pipeline.settling import Settling
 from contournode.pipeline.shapes.body import body_field
@@ -96,7 +96,7 @@ class Pipeline:
                 with found.timed("shapes"):
                     for need in member.needs:
                         taken_up[self._registry.drawn_by[need]].result()
-                absent = self._ruled_out(member, found)
+                absent = self._ruled_out(member, found, thorax)
                 is_sought = absent.keys() < set(self._labels(member))
                 inference = Inference(member, self._models[member.folder], found, thorax) if is_sought else None
                 taken_up[member] = in_order.submit(self._take_up, member, inference, absent, found, thorax, settling)
@@ -152,7 +152,7 @@ class Pipeline:
                 wanted.append(name)
         return wanted, notes
 
-    def _ruled_out(self, member: RegisteredModel, found: Findings) -> dict[str, Note]:
+    def _ruled_out(self, member: RegisteredModel, found: Findings, thorax: Thorax) -> dict[str, Note]:
         """Those of its structures that are not to be sought, each with the reason."""
         labels, absent = self._labels(member), {}
         for need in reversed(member.needs):
@@ -161,6 +161,9 @@ class Pipeline:
             elif any(note.kind is NoteKind.PARTIAL for note in found.notes(need)):
                 reason = f"it needs the whole of {need}, which is cut off"
                 absent = {name: Note(name, NoteKind.LEFT_OUT, reason) for name in labels}
+        for name in labels:
+            if _ends_within(entry_for(name).needs_past_lungs_mm, found.stack, thorax):
+                absent[name] = Note(name, NoteKind.OUTSIDE_SCAN, "the scan does not reach far enough above the lungs")
         for name, score in member.manifest.failed.items() if self._withhold_failed else ():
             if name in labels:
                 reason = f"the model {self._models[member.folder].version} failed validation for it, with {score}"
@@ -193,7 +196,7 @@ class Pipeline:
                 found.shapes[name], found.uncertainties[name] = shape, uncertainties[name]
             elif fault := faults.get(name) or coronaries.faults.get(name):
                 found.leave_out(name, fault)
-            elif _may_lie_outside(name, found.stack, thorax):
+            elif _ends_within(entry_for(name).expected_past_lungs_mm, found.stack, thorax):
                 found.leave_out(name, "it lies outside the scan", NoteKind.OUTSIDE_SCAN)
             elif why := entry_for(name).may_be_absent:
                 found.leave_out(name, f"it was not found, {why}", NoteKind.NOT_APPLICABLE)
@@ -251,11 +254,11 @@ def _leave_out_a_mans_breasts(found: Findings) -> None:
             found.leave_out(name, reason, NoteKind.NOT_APPLICABLE)
 
 
-def _may_lie_outside(name: str, stack: SliceStack, thorax: Thorax) -> bool:
-    reach_mm = entry_for(name).expected_past_lungs_mm
+def _ends_within(reach_mm: float | None, stack: SliceStack, thorax: Thorax) -> bool:
+    """Whether the scan ends less than this far above the lungs or, if it is negative, below them."""
     if reach_mm is None:
         return False
-    lungs_mm = np.concatenate([organ.points_mm[:, 2] for name, organ in thorax.rough_organs.items() if name in LUNGS])
+    lungs_mm = thorax.lungs_mm[:, 2]
     scan_mm = stack.corners_mm()[:, 2]
     return bool(
         scan_mm.max() - lungs_mm.max() < reach_mm if reach_mm > 0 else scan_mm.min() - lungs_mm.min() > reach_mm

@@ -27,6 +27,9 @@ from contournode.pipeline.uncertainty import Uncertainty, uncertainties_of
 _BESIDE_THE_HEART_MM = (18, 14, 20)
 _BEHIND_THE_HEART_MM = 14
 _ABOVE_THE_HEARTS_CENTRE_MM = 115
+# From the lungs' sides, front and top, and from the cord there.
+_PAST_SHOULDER_LANDMARKS_MM = ((-55, -35, -255), (55, 60, 75))
+_FROM_CORD_AT_LUNGS_BASE_MM = ((-150, -135, -190), (150, 55, 90))
 _AROUND_NEEDS_MM = 25
 _WIDENINGS_MM = (25, 60, 200)
 _SCAN_EDGE_MM = 4
@@ -99,8 +102,25 @@ def _first_corners_mm(member: RegisteredModel, found: Findings, thorax: Thorax) 
             return thorax.trunk_corners_mm
         case SearchRegion.HEART:
             return _around_the_heart_mm(found.regions["Heart"])
+        case SearchRegion.SHOULDERS:
+            return _around_the_shoulders_mm(thorax)
+        case SearchRegion.KIDNEYS:
+            return _around_the_kidneys_mm(thorax)
         case SearchRegion.NEEDS:
             return padded(np.vstack([found.shapes[name].points_mm for name in member.needs]), _AROUND_NEEDS_MM)
+
+
+def _around_the_shoulders_mm(thorax: Thorax) -> Floats:
+    (right_mm, front_mm, _), (left_mm, _, top_mm) = _limits_mm(thorax.lungs_mm)
+    cord_mm = thorax.rough_organs["SpinalCord"].points_mm
+    behind_mm = cord_mm[np.abs(cord_mm[:, 2] - top_mm).argmin(), 1]
+    return np.array([(right_mm, front_mm, top_mm), (left_mm, behind_mm, top_mm)]) + _PAST_SHOULDER_LANDMARKS_MM
+
+
+def _around_the_kidneys_mm(thorax: Thorax) -> Floats:
+    base_mm, cord_mm = thorax.lungs_mm[:, 2].min(), thorax.rough_organs["SpinalCord"].points_mm
+    x_mm, y_mm, _ = cord_mm[np.abs(cord_mm[:, 2] - base_mm).argmin()]
+    return np.asarray(np.add((x_mm, y_mm, base_mm), _FROM_CORD_AT_LUNGS_BASE_MM))
 
 
 def _around_the_heart_mm(heart: Region) -> Floats:

@@ -35,6 +35,11 @@ class Thorax:
     rough_organs: dict[str, Region]
     trunk_corners_mm: Floats  # skin to skin, and from the neck to below the liver
 
+    @property
+    def lungs_mm(self) -> Floats:
+        """The lowest and highest corner of each lung's box."""
+        return np.vstack([self.rough_organs[name].limits_mm for name in LUNGS if name in self.rough_organs])
+
 
 def find_thorax(model: Model, image: Volume) -> Thorax:
     """Run the model's first stage over the whole patient."""

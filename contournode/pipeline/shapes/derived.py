@@ -19,6 +19,7 @@ from contournode.pipeline.shapes.findings import Findings
 from contournode.pipeline.shapes.heart import around_the_chambers, pulmonary_trunk, with_a_flat_top, without
 from contournode.pipeline.shapes.heart_base import heart_base
 from contournode.pipeline.shapes.postprocessing import own_pieces
+from contournode.pipeline.shapes.soft_tissue import in_soft_tissue
 from contournode.pipeline.shapes.spills import heart_without_spill, liver_without_spill
 from contournode.pipeline.shapes.ventricle_segments import ventricle_apex, ventricle_sector
 
@@ -76,6 +77,8 @@ def adjust(entry: Entry, step: Adjustment, found: Findings, skin: Volume) -> Reg
             rest = region.keeping(np.broadcast_to(is_above[:, None, None], region.mask.shape))
         case AdjustmentKind.UNDER_SKIN:
             rest = _under_the_skin(region, skin, step.mm)
+        case AdjustmentKind.KEEP_TO_SOFT_TISSUE:
+            rest = in_soft_tissue(region, entry, regions, found.image, step.mm)
         case _:
             return region
     if not (rest := rest and own_pieces(rest, entry)):

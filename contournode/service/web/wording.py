@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 from contournode.anatomy.catalogue import CATALOGUE, Group, ShapeKind
 from contournode.results import Severity, flag_severity
 
-_ORGANS, _HEART, _CORONARIES, _VALVES, _CHEST, _OTHERS = _GROUPS = (
+_ORGANS, _HEART, _CORONARIES, _VALVES, _SEGMENTS, _CHEST, _LEVELS, _OTHERS = _GROUPS = (
     "Body and thoracic organs",
     "Chambers and great vessels",
     "Coronary arteries",
     "Valves, nodes and heart base",
+    "Segments of the left ventricle",
     "Airways, bones and other organs",
+    "Nodal levels",
     "Derived and other structures",
 )
 
@@ -26,6 +28,8 @@ def _heading(drawn_as: str) -> str:
     entry = CATALOGUE.get(drawn_as)
     if entry is None:
         return _OTHERS
+    if drawn_as.startswith(("LV_", "LN_")):
+        return _SEGMENTS if entry.group == Group.CARDIAC else _LEVELS
     if entry.group == Group.CARDIAC:
         return _CORONARIES if entry.shape == ShapeKind.CORONARY else _VALVES if entry.needs else _HEART
     return _CHEST if entry.group == Group.CHEST else _ORGANS

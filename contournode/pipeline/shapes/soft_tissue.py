@@ -1,0 +1,120 @@
+"""Keeping the plexus and the nodal levels out of bone and lung, on the scan's own voxels, and in one piece."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, sparse
+from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import KDTree
+
+from contournode.anatomy.catalogue import Entry, Pieces
+from contournode.anatomy.structures import AIR_HU
+from contournode.geometry.grids import Grid, SliceStack, box_around, grid_within, padded
+from contournode.geometry.volume import Volume
+from contournode.pipeline.region import IN_SLICE, SURE, Region, dilated
+from contournode.pipeline.shapes.postprocessing import own_pieces
+from contournode.results import Note, NoteKind
+
+Mask = NDArray[np.bool_]
+
+_BONES = ("Ribs", "VBs", "Sternum", "Clavicle", "Humerus")
+_LUNG_HU, _BONE_HU, _ENHANCED_HU = -400, 200, 80
+_HU_PER_STEP = 50  # of the field
+_CLEARANCE = 0.25  # of the field, so that neighbours' outlines do not cross once they are simplified
+_CORTEX_PIXELS = 3
+_DETOUR_MM = 10
+_BRIDGE_PIXELS = 2  # to each side, which makes Hall's 5 mm brush
+_LEAST_JOINED_ML = 0.05
+_GAP_WORTH_A_NOTE_MM = 10
+
+
+def in_soft_tissue(
+    region: Region, entry: Entry, others: Mapping[str, Region], image: Volume, gap_mm: float = 0
+) -> Region | None:
+    """With `gap_mm` it becomes one piece: those that lie so near are joined, round whatever is in the way."""
+    stack = image.lattice
+    assert isinstance(stack, SliceStack)
+    spacing_mm = (float(np.median(stack.thicknesses_mm)), *stack.pixel_spacing_mm)
+    grid = grid_within(stack, region.grid.corners_mm(), spacing_mm, margin_mm=_DETOUR_MM if gap_mm else 0)
+    room = _room(grid, {name: others[name] for name in entry.avoids if name in others}, image)
+    field = np.minimum(region.field_on(grid), room) - np.float32(_CLEARANCE)
+    bridged_mm = _join(field, room, grid, gap_mm) if gap_mm else 0
+    note = Note(None, NoteKind.INTERPOLATED, f"interpolated over {bridged_mm:.0f} mm where the network lost it")
+    notes = (*region.notes, *[note] * (bridged_mm >= _GAP_WORTH_A_NOTE_MM))
+    rest = replace(region, field=field, grid=grid, notes=notes).keeping(field > 0)
+    return own_pieces(rest, entry.model_copy(update={"pieces": Pieces(least_share=1)})) if rest and gap_mm else rest
+
+
+def _room(grid: Grid, avoided: Mapping[str, Region], image: Volume) -> NDArray[np.float32]:
+    """A field that is positive in soft tissue."""
+    hu = image.resample(grid, outside=AIR_HU)[0].cpu().numpy()
+    room, by_bone = (hu - _LUNG_HU) / _HU_PER_STEP, np.zeros(grid.shape, bool)
+    for name, other in avoided.items():
+        if _boxes_meet(grid, other.grid):
+            inside = other.field_on(grid)
+            room = np.minimum(room, -inside)
+            by_bone |= (inside > 0) & name.startswith(_BONES)
+    # Contrast makes the veins, which the levels surround, as dense as bone.
+    is_bone = dilated(by_bone, _CORTEX_PIXELS) if _has_contrast(avoided.get("A_Aorta"), image) else True
+    room = np.where(is_bone, np.minimum(room, (_BONE_HU - hu) / _HU_PER_STEP), room)
+    return np.asarray(room.clip(-SURE, SURE), np.float32)
+
+
+def _boxes_meet(first: Grid, second: Grid) -> bool:
+    (low, *_, high), (other_low, *_, other_high) = first.corners_mm(), second.corners_mm()
+    return bool(np.all(low <= other_high) and np.all(other_low <= high))
+
+
+def _has_contrast(aorta: Region | None, image: Volume) -> bool:
+    if aorta is None:
+        return True
+    indices = image.lattice.to_index(aorta.points_mm[::20]).round().clip(0, np.array(image.lattice.shape) - 1)
+    return bool(image.values[0][*indices.astype(int).T].median() > _ENHANCED_HU)
+
+
+def _join(field: NDArray[np.float32], room: NDArray[np.float32], grid: Grid, gap_mm: float) -> float:
+    """Bridge each piece to the largest, the nearest first, and return the longest bridge's length."""
+    pieces, _ = ndimage.label(field > 0)  # by their faces, so that the outlines join too
+    voxels = {int(number): np.transpose(own) for number, own in ndimage.value_indices(pieces, ignore_value=0).items()}
+    waiting = sorted(voxels.values(), key=len)
+    if not waiting:
+        return 0
+    joined, longest_mm = waiting.pop(), 0.0
+    for speck in (piece for piece in waiting if len(piece) * grid.voxel_ml < _LEAST_JOINED_ML):
+        field[*speck.T] = -1
+    waiting = [piece for piece in waiting if len(piece) * grid.voxel_ml >= _LEAST_JOINED_ML]
+    while waiting:
+        tree = KDTree(joined * grid.spacing_mm)
+        answers = [tree.query(piece * grid.spacing_mm, distance_upper_bound=gap_mm) for piece in waiting]
+        place = int(np.argmin([np.min(apart_mm) for apart_mm, _ in answers]))
+        piece, (apart_mm, nearest) = waiting.pop(place), map(np.asarray, answers[place])
+        if np.isinf(apart_mm).all():
+            break
+        ends = np.array([piece[apart_mm.argmin()], joined[nearest[apart_mm.argmin()]]])
+        box = box_around(grid, padded(grid.to_patient(ends), _DETOUR_MM))
+        way = _shortest_way(room[box] > 0, ends - [axis.start for axis in box], grid)
+        if way.any():
+            bridge = ndimage.binary_dilation(way, IN_SLICE, _BRIDGE_PIXELS, mask=room[box] > 0)
+            field[box] = np.where(bridge, np.maximum(field[box], np.minimum(room[box], 1)), field[box])
+            joined, longest_mm = np.vstack([joined, piece]), max(longest_mm, float(apart_mm.min()))
+    return longest_mm
+
+
+def _shortest_way(free: Mask, ends: NDArray[np.intp], grid: Grid) -> Mask:
+    """From face to face through free voxels; empty if there is none. Of equally short ways it takes the straightest."""
+    numbers = np.arange(free.size).reshape(free.shape)
+    offsets_mm = (np.moveaxis(np.indices(free.shape), 0, -1) - ends[0]) * grid.spacing_mm
+    along = (ends[1] - ends[0]) * grid.spacing_mm
+    costs = 1 + np.linalg.norm(np.cross(offsets_mm, along / np.linalg.norm(along)), axis=-1).ravel()
+    steps = [np.stack([each[:-1].ravel(), each[1:].ravel()]) for each in (numbers.swapaxes(0, a) for a in range(3))]
+    pairs = np.hstack(steps)
+    here, there = pairs[:, free.ravel()[pairs].all(axis=0)]
+    graph = sparse.csr_array((costs[here] + costs[there], (here, there)), shape=(free.size, free.size))
+    start, at = numbers[*ends.T]
+    _, before = dijkstra(graph, directed=False, indices=start, return_predecessors=True)
+    way = np.zeros(free.size, bool)
+    while before[at] >= 0:
+        way[at], at = True, before[at]
+    return way.reshape(free.shape)
