@@ -93,7 +93,7 @@ def _choose(headers: Sequence[Header], add_plans: bool) -> CourseChoice:
 
 
 def _has_only_lost(earlier: KeptTreatment, headers: Sequence[Header]) -> bool:
-    """Whether an object that was used is gone or unreadable, and neither a new dose nor one of its kind has come."""
+    """Whether an object that was used is gone or unreadable, and nothing shows that the treatment has changed."""
     present = [each for each in headers if type(each) in _KINDS and not (isinstance(each, DoseHeader) and each.fault)]
     new = {
         _KINDS[type(each)]
@@ -102,4 +102,7 @@ def _has_only_lost(earlier: KeptTreatment, headers: Sequence[Header]) -> bool:
         or (isinstance(each, DoseHeader) and earlier.known[each.uid] not in ("", each.digest))
     }
     lost = {kind for uid, kind in earlier.used.items() if all(each.uid != uid for each in present)}
-    return "dose" not in new and bool(lost - new)
+    is_replanned = "plan" in lost & new or any(
+        isinstance(each, PlanHeader) and each.uid in earlier.used and each.approval == "REJECTED" for each in present
+    )
+    return "dose" not in new and not is_replanned and bool(lost - new)

@@ -35,6 +35,7 @@ class CohortFlag(Enum):
         "Some of the patient's files can no longer be had, so the earlier result stands; "
         "to start the patient afresh, delete their folder under patients."
     )
+    SAME_CT = "Another patient has this CT, as after an ID was corrected; leave this one out of --patients."
     UNREAD_OBJECTS = (
         "The PACS did not send some plans, structure sets or other CT series, which may bear on the result."
     )

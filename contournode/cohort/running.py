@@ -3,6 +3,7 @@
 import filecmp
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -271,6 +272,8 @@ class _CohortRun:
     def write_outputs(self) -> CohortTotals:
         flags: dict[str, list[PatientFlag]] = {}
         unused, dates, latest = set(self._corrected), {}, self._journal.setting("latest models")
+        entries = (self._journal.entry(patient.label) for patient in self._listed)
+        patients_by_ct = Counter(entry.kept.ct.series_uid for entry in entries if entry.kept)
         for label in self._journal.kept_labels():
             kept, alias = self._journal.entry(label).kept, self._alias(label)
             assert kept
@@ -281,6 +284,7 @@ class _CohortRun:
             is_edited = all(path.is_file() for path in copies) and not filecmp.cmp(*copies)
             raised = {
                 CohortFlag.SOURCE_INCOMPLETE: label in self._absent,
+                CohortFlag.SAME_CT: label in self._absent and patients_by_ct[kept.ct.series_uid] > 1,
                 CohortFlag.EDITED_IN_PLACE: is_edited and not drawn_on(self._corrected, kept.ct, alias),
             }
             flags[label] = [kind.raised() for kind, holds in raised.items() if holds]

@@ -162,7 +162,7 @@ class PatientRecord:
         return [
             plan
             for plan in self._plans_without_dose()
-            if plan.has_metersets
+            if (plan.has_metersets or plan.related("PRIOR", "CONCURRENT") & dose.plan_uids)
             and is_approved(plan) >= approved
             and (is_approved(plan) or plan.frame_of_reference_uid in ("", dose.frame_of_reference_uid))
         ]

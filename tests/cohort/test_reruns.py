@@ -12,7 +12,7 @@ from contournode.dose import dosimeter
 from contournode.errors import ConfigError, SourceLostError
 from tests.cohort.archives import SparingArchive
 from tests.cohort.stand_in import block, contoured, hearts, means, overview, patient, problems, run, table
-from tests.dose.files import slope
+from tests.dose.files import item, slope
 
 pytestmark = pytest.mark.slow
 
@@ -201,3 +201,25 @@ def test_a_study_of_the_last_release_opens_and_goes_on(old_study, export):
     assert contoured(output) == ["new"]
     for path, content in before.items():
         assert (output / "from-0.2.0" / path.name if path.parent == output else path).read_bytes() == content
+
+
+def test_a_dose_does_not_stand_once_the_source_shows_that_it_is_out_of_date(export, output):
+    made = {each: patient(export / each, each) for each in ("rejected", "replanned", "boosted", "wrong-id")}
+    for each in made.values():
+        each.plan_path = each.plan_on(each.series, SOPInstanceUID="1.7")
+        each.dose_path = each.dose(50, plans=["1.7"])
+    run(export, output)
+    rejected, replanned, boosted, _ = made.values()
+    for path in (rejected.dose_path, replanned.dose_path, replanned.plan_path):
+        path.unlink()
+    replanned.plan_on(replanned.series, SOPInstanceUID="1.8")
+    prior = item(ReferencedSOPInstanceUID="1.7", RTPlanRelationship="PRIOR")
+    boosted.plan_on(boosted.series, SOPInstanceUID="1.8", RTPlanLabel="Boost", ReferencedRTPlanSequence=[prior])
+    edits = {path: {"PatientID": "right-id"} for path in (export / "wrong-id").iterdir()}
+    for path, values in (edits | {rejected.plan_path: {"ApprovalStatus": "REJECTED"}}).items():
+        (dataset := dcmread(path)).update(values)
+        dataset.save_as(path)
+    run(export, output)
+    assert means(output) == {"rejected": "", "replanned": "", "right-id": "50.0", "wrong-id": "50.0"}
+    assert [overview(output)[each]["flags"] for each in ("right-id", "wrong-id")] == ["", "source_incomplete;same_ct"]
+    assert "Boost" in problems(output)["boosted"]
