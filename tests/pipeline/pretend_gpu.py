@@ -4,6 +4,7 @@ It computes on the processor. Like CUDA it refuses to mix its tensors with the h
 under its autocast it convolves in half precision and interpolates in single, so that both types meet as they would.
 """
 
+import threading
 from contextlib import contextmanager
 
 import torch
@@ -12,12 +13,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 GPU = torch.device("cuda")
+_AUTOCAST = threading.local()  # as torch's own is
 _CONVOLUTIONS = (torch.conv3d, torch.conv_transpose3d, nn.functional.linear)
 
 
 class OnGpu(Tensor):
     is_cuda, is_cpu = True, False
-    is_autocasting = False
     halved_convolutions = 0
 
     def cpu(self):
@@ -39,7 +40,7 @@ class OnGpu(Tensor):
             raise RuntimeError(f"{function.__name__} mixes tensors on the GPU and on the host")
         if function is nn.functional.interpolate:
             args = (args[0].float(), *args[1:])
-        if function not in _CONVOLUTIONS or not cls.is_autocasting:
+        if function not in _CONVOLUTIONS or not getattr(_AUTOCAST, "is_on", False):
             return super().__torch_function__(function, types, args, kwargs)
         cls.halved_convolutions += 1
         halved = [arg.half().float() if isinstance(arg, Tensor) else arg for arg in args]
@@ -48,9 +49,9 @@ class OnGpu(Tensor):
 
 @contextmanager
 def autocast(_device_type, enabled):
-    before, OnGpu.is_autocasting = OnGpu.is_autocasting, enabled
+    before, _AUTOCAST.is_on = getattr(_AUTOCAST, "is_on", False), enabled
     yield
-    OnGpu.is_autocasting = before
+    _AUTOCAST.is_on = before
 
 
 class PretendGpu(TorchFunctionMode):

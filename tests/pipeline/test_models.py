@@ -184,7 +184,7 @@ def test_what_a_chest_model_draws_by_default_depends_on_the_sex_the_scan_and_the
     }
     assert list(listed) == ["Breast_L"] and listed.left_out == {"Ribs": "it was not found"}
     woman, unstated = pipeline.contour(hu, STACK, sex="F"), pipeline.contour(hu, STACK)
-    assert list(woman) == ["Body", "Breast_L"] and [flag.kind for flag in woman["Breast_L"].flags] == ["volume"]
+    assert list(woman) == ["Body", "Breast_L"] and 12 < woman["Breast_L"].volume_ml < 80
     assert list(unstated) == ["Body"], "so small a breast is a man's"
     assert not woman.is_partial and not unstated.is_partial
 
