@@ -38,7 +38,7 @@ def _in_plane_mm(case: SpoiltScan, centre: Floats) -> tuple[Floats, Floats]:
 
 
 def _voxels(case: SpoiltScan, name: str) -> NDArray[np.intp]:
-    return np.argwhere(case.references[name][:, ::4, ::4]) * np.array([1, 4, 4])
+    return np.asarray(np.argwhere(case.references[name][:, ::4, ::4]) * [1, 4, 4])
 
 
 def _middle(case: SpoiltScan) -> Floats:

@@ -26,7 +26,7 @@ from contournode.formats.dicom.series import files_in, read_scan
 from contournode.geometry.contours import rasterise
 from contournode.geometry.grids import Grid, SliceStack
 from contournode.geometry.volume import Volume
-from contournode.model.folder import BUNDLED, read_manifest, write_manifest
+from contournode.model.folder import BUNDLED, model_version, read_manifest, write_manifest
 from contournode.model.manifest import Accuracy
 from contournode.pipeline.contouring import Pipeline
 from contournode.pipeline.region import Region, bounding_box
@@ -155,9 +155,18 @@ def report(scores: list[Score], split: str, cohorts: Mapping[str, str] = COHORTS
             dice, hd95_mm, mda_mm, shared = (
                 _median([getattr(each, key) for each in own]) for key in ("dice", "hd95_mm", "mda_mm", "shared_dice")
             )
-            figures = {"dice": dice or 0, "hd95_mm": hd95_mm, "mda_mm": mda_mm}
             left_out = sum(not each.is_drawn for each in own)
-            rows.append(Accuracy(cohort=cohort, structure=name, patients=len(own), left_out=left_out, **figures))
+            rows.append(
+                Accuracy(
+                    cohort=cohort,
+                    structure=name,
+                    patients=len(own),
+                    left_out=left_out,
+                    dice=dice or 0,
+                    hd95_mm=hd95_mm,
+                    mda_mm=mda_mm,
+                )
+            )
             dices, farthest_mm = [each.dice for each in own], max(each.mda_mm for each in own)
             cells = (len(own), dice, f"{np.mean(dices):.3f}", f"{min(dices):.2f}", shared, mda_mm, f"{farthest_mm:.1f}")
             print(f"| `{name}` | {' | '.join(map(str, cells))} |")
@@ -167,20 +176,28 @@ def report(scores: list[Score], split: str, cohorts: Mapping[str, str] = COHORTS
         print(f"`{name}` lies {_median([each.mda_mm for each in scores if each.structure == name])} mm off.")
 
 
+def _kept_in(split: str) -> Path:
+    """Other weights' scores must never reach these ones' cards."""
+    return MEASURED / "+".join(model_version(BUNDLED / name, read_manifest(BUNDLED / name)) for name in COHORTS) / split
+
+
 def read_scores(split: str) -> list[Score]:
-    return [Score(**row) for path in sorted((MEASURED / split).glob("*.json")) for row in json.loads(path.read_text())]
+    return [Score(**row) for path in sorted(_kept_in(split).glob("*.json")) for row in json.loads(path.read_text())]
 
 
 def main(data: Path, split: str, conditions: list[str]) -> None:
     pipeline = Pipeline(ContouringConfig(), withhold_failed=False)
-    (MEASURED / split).mkdir(parents=True, exist_ok=True)
+    (kept := _kept_in(split)).mkdir(parents=True, exist_ok=True)
     for folder in patient_folders(data, split):
-        paths = {condition: MEASURED / split / f"{folder.name}-{condition}.json" for condition in conditions}
+        paths = {condition: kept / f"{folder.name}-{condition}.json" for condition in conditions}
         if lacking := {condition: path for condition, path in paths.items() if not path.exists()}:
             scan = read_scan(files_in(folder / "ct"))
             clean = SpoiltScan(scan.hu, scan.stack, references(folder, scan))
             for condition, path in lacking.items():
-                path.write_text(json.dumps(list(map(asdict, score(pipeline, folder.name, condition, clean)))))
+                # The spoiling is placed by the lungs, of which two test patients have no reference.
+                can_be_made = condition == "clean" or clean.references.keys() >= {"Lung_L", "Lung_R"}
+                scores = score(pipeline, folder.name, condition, clean) if can_be_made else ()
+                path.write_text(json.dumps(list(map(asdict, scores))))
                 print(folder.name, condition, flush=True)
     report([each for each in read_scores(split) if each.condition == "clean"], split)
 

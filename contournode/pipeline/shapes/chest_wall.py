@@ -66,7 +66,7 @@ def chest_wall(
     )
     bulge_mm = _RIB_BULGE_MM * dilated(in_lung > 0, 2)
     # Below the diaphragm's dome the rind goes on only where the lung still lines the ribs, or does so just above.
-    lined = (reach_mm > cage_mm - _OFF_THE_WALL_MM) & (in_lung > 0).any(axis=(1, 2))[:, None] & _IS_OUTWARD
+    lined = (reach_mm > cage_mm - _OFF_THE_WALL_MM) & np.isin(np.arange(len(cage_mm)), planes)[:, None] & _IS_OUTWARD
     lined = np.logical_or.accumulate(lined, axis=1) & np.logical_or.accumulate(lined[:, ::-1], axis=1)[:, ::-1]
     lined = ndimage.maximum_filter1d(lined, 2 * int(thickness_mm / _SPACING_MM[0]) + 1, axis=0)
     outer_mm = _expanded_mm(np.where(np.arange(len(cage_mm))[:, None] <= planes[-1], cage_mm, -1e4), thickness_mm)

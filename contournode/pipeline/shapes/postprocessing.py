@@ -58,7 +58,11 @@ def own_pieces(region: Region, entry: Entry, spine_x_mm: float | None = None) ->
 
 
 def _lie_near_the_largest(
-    region: Region, owners: NDArray[np.intp], sizes_ml: Floats, doubted: NDArray[np.bool_], reach_mm: float
+    region: Region,
+    owners: NDArray[np.integer],
+    sizes_ml: NDArray[np.floating],
+    doubted: NDArray[np.bool_],
+    reach_mm: float,
 ) -> NDArray[np.bool_]:
     if not doubted.any():
         return doubted
