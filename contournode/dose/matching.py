@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from contournode.anatomy.structures import organ_name, spelling_key
-from contournode.anatomy.targets import TARGET_KINDS, target_kind
+from contournode.anatomy.targets import TARGET_KINDS, fills
 from contournode.dose.caveats import Caveat, CaveatKind
 from contournode.dose.combining import combined
 from contournode.dose.outlines import Outlines
@@ -177,7 +177,7 @@ class RoiFinder:
         return (name.upper() in TARGET_KINDS and self._targets(name)) or self._parts(name)
 
     def _targets(self, kind: str) -> list[Outlines]:
-        return [own for own in self._rois if own.rings and target_kind(own.structure) == kind.upper()]
+        return [own for own in self._rois if own.rings and fills(own.structure, kind.upper())]
 
     def _sides(self, used: Sequence[Outlines]) -> tuple[Caveat, ...]:
         """DICOM's x runs to the patient's left, in every position."""

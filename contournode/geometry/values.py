@@ -20,6 +20,7 @@ _SEAM_RATIO = 1.5  # of the change from one slice to the next, to the usual one 
 _MENDED_SHARE = 0.7  # of that change, which is left once the slice is turned or moved
 _SEAM_SHIFT_MM = 12  # breathing moves less
 _LEAST_SEAM_HU = 10
+_JUMP_RATIO, _LEAST_JUMP_HU = 4, 50  # in 40 real scans the ratio is under 2
 
 
 def check_values(hu: NDArray[np.int16], stack: SliceStack) -> None:
@@ -139,6 +140,28 @@ def check_continuous(hu: NDArray[np.int16], stack: SliceStack) -> None:
                 f"The patient is {fault} between the slices at {low_mm:.1f} and {high_mm:.1f} mm; "
                 "export the original series, or scan again if the patient moved."
             )
+
+
+def jump_notes(hu: NDArray[np.int16], stack: SliceStack) -> list[str]:
+    """Where the anatomy does not go on from one slice to the next, as at the ends of a run that is in reverse order."""
+    if len(hu) < 8:
+        return []
+    sample = _sampled(hu).clip(-1000, 300)
+    rows, columns = (size // 4 for size in sample.shape[1:])
+    blocks = sample[:, : 4 * rows, : 4 * columns].reshape(len(hu), rows, 4, columns, 4).mean(axis=(2, 4))  # no noise
+    change = np.abs(np.diff(blocks, axis=0)).sum(axis=(1, 2)) / max(rows * columns, 1)
+    usual = np.median(np.lib.stride_tricks.sliding_window_view(change, 3), axis=1)
+    before, after = usual[:-4], usual[4:]
+    # A drawn phantom changes suddenly too, but not at all on the slices beside.
+    is_jump = (change[3:-3] > np.maximum(_JUMP_RATIO * np.maximum(before, after), _LEAST_JUMP_HU)) & (
+        np.minimum(before, after) > 2
+    )
+    heights_mm = stack.positions_mm * np.sign(stack.normal[2])
+    return [
+        f"The anatomy jumps between the slices at {heights_mm[index]:.1f} and {heights_mm[index + 1]:.1f} mm, so "
+        "slices are missing there or out of order."
+        for index in np.flatnonzero(is_jump)[:2] + 3
+    ]
 
 
 def _seam(below: NDArray[np.float32], above: NDArray[np.float32], sample_mm: Floats, most_change: float) -> str | None:

@@ -9,8 +9,9 @@ from contournode.formats.reading import read_image
 from contournode.geometry.grids import Grid
 from contournode.geometry.values import check_values
 from contournode.phantoms.thorax_anatomy import draw_thorax
-from tests.ct_files import write_series
+from tests.ct_files import make_stack, write_series
 from tests.formats.test_nifti import save_nifti
+from tests.needs import shared_data
 
 GRID = Grid.centred((0, 15, -36), (5, 6, 6), (40, 64, 64))
 STACK = GRID.as_stack()
@@ -107,3 +108,13 @@ def test_a_step_as_small_as_breathing_makes_is_no_seam(tmp_path, thorax):
     hu = thorax.copy()
     hu[20:] = np.roll(hu[20:], 1, axis=1)
     assert np.array_equal(read_scan(write_series(tmp_path, STACK, hu)).hu, hu.clip(-1024))
+
+
+def test_a_run_of_slices_in_reverse_order_makes_the_scan_partial(tmp_path):
+    scan = read_image(shared_data("varied/Lung_Dx-A0001/ct"))
+    assert not scan.has_gaps
+    hu = scan.hu[:, ::4, ::4].copy()
+    hu[30:] = hu[:29:-1].copy()
+    stack = make_stack(range(0, 5 * len(hu), 5), rows=hu.shape[1], columns=hu.shape[2], spacing_mm=(4.6, 4.6))
+    turned = read_scan(write_series(tmp_path, stack, hu))
+    assert turned.has_gaps and "145.0 and 150.0 mm" in turned.notes[0]

@@ -40,7 +40,14 @@ from contournode.formats.dicom.frames import Frame, frames_of
 from contournode.formats.dicom.pixels import decode_hu
 from contournode.formats.dicom.scan import Scan
 from contournode.geometry.grids import SliceStack, slice_normal
-from contournode.geometry.values import blank_slices, check_continuous, check_hounsfield, check_one_pass, describe_blank
+from contournode.geometry.values import (
+    blank_slices,
+    check_continuous,
+    check_hounsfield,
+    check_one_pass,
+    describe_blank,
+    jump_notes,
+)
 
 _GEOMETRY_TOLERANCE_MM = 0.1  # how far a slice's own pixels may lie from where the stack puts them
 _SLICES_IN_A_ROW = 20
@@ -111,7 +118,7 @@ def read_scan(files: Sequence[Path], *, allow_gaps: bool = False, allow_projecti
         hu, stack, planes = hu[kept], replace(stack, origins_mm=stack.origins_mm[kept]), [planes[i] for i in kept]
     check_one_pass(hu, stack)
     check_continuous(hu, stack)
-    gap_notes = gap_notes or _unseen_notes([plane[0].frame for plane in planes], stack)
+    gap_notes = gap_notes or _unseen_notes([plane[0].frame for plane in planes], stack) or jump_notes(hu, stack)
     header = read_header(first.file.path)
     stored_text = _stored_text(header)
     projection_notes = ["The scan is a projection such as a MIP, on which organs are not their true size."]
