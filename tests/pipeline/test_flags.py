@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from contournode.anatomy.structures import STRUCTURES
 from contournode.geometry.contours import Contour
 from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
@@ -14,7 +15,7 @@ from contournode.pipeline.flags.structure import flag_structures
 from contournode.pipeline.flags.wording import flag_slices
 from contournode.pipeline.region import SURE, Region
 from contournode.pipeline.uncertainty import Uncertainty, uncertainties_from
-from contournode.results import FlagKind
+from contournode.results import DrawnStructure, FlagKind
 from tests.ct_files import make_stack, voxel_centres_mm
 from tests.formats.shapes import circle
 from tests.pipeline import shapes
@@ -47,10 +48,10 @@ CHEST = {
 }
 
 
-def flags_of(regions, stack, uncertainties=None, names=None):
+def flags_of(regions, stack, uncertainties=None):
     found = shapes.findings(regions, stack)
     found.uncertainties = dict.fromkeys(regions, SURE_OF_IT) | (uncertainties or {})
-    return list(flag_structures(found, names or regions))
+    return list(flag_structures(found, {name: found.contours(name) for name in regions}))
 
 
 def organ_flags(uncertainties=None, stack=STACK, **masks):
@@ -83,6 +84,14 @@ def test_an_unusual_organ_is_flagged_on_slices_that_hold_it(name, mask, kind, z_
     [flag] = organ_flags(**{name: mask})
     assert (flag.structure, flag.kind) == (name, kind)
     assert flag.z_mm == (z_mm or flag.z_mm) and set(flag.z_mm) <= set(Z[mask])
+
+
+def test_a_flag_gives_the_volume_of_the_contours_as_they_are_written():
+    found = shapes.findings({"Heart": region(egg((25, -105, -160), (45, 40, 35)))}, STACK)
+    found.uncertainties = {"Heart": SURE_OF_IT}
+    written = DrawnStructure(STRUCTURES["Heart"], found.contours("Heart")[2:], STACK)
+    [flag] = flag_structures(found, {"Heart": written.contours})
+    assert f" {written.volume_ml:.1f} ml " in flag.finding
 
 
 def test_one_fault_gives_one_flag_however_many_checks_it_sets_off():

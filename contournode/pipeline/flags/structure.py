@@ -1,11 +1,13 @@
 """Structures that are possible, and so are written, but are unusual or uncertain enough to check first."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 
 import numpy as np
 
 from contournode.anatomy.catalogue import ShapeKind, entry_for
+from contournode.anatomy.structures import structure_named
+from contournode.geometry.contours import Contour, Roi, volume_ml
 from contournode.pipeline.flags.wording import flag_slices, slices_between
 from contournode.pipeline.locate import LUNGS
 from contournode.pipeline.region import Anomaly, Region
@@ -17,16 +19,18 @@ _MOST_SHORTFALL_MM = 30
 _NEAREST_SLICES = 2
 
 
-def flag_structures(found: Findings, names: Collection[str]) -> Iterator[Flag]:
-    """For those of the names that a model drew.
+def flag_structures(found: Findings, traced: Mapping[str, Sequence[Contour]]) -> Iterator[Flag]:
+    """For those of the traced structures that a model drew.
 
     What was cut off a structure has a flag for each cause. The other checks are symptoms, which one fault can set off
     together, so a structure has at most one of those, and only if no cause is known.
     """
-    for name in [name for name in found.shapes if name in names and name in found.uncertainties]:
+    for name in [name for name in found.shapes if name in traced and name in found.uncertainties]:
         shape = found.shapes[name]
         causes: Sequence[Anomaly] = shape.anomalies if isinstance(shape, Region) else ()
-        symptoms = chain.from_iterable(check(name, found) for check in (_guessed, _short, _volume, _unsure))
+        symptoms = chain(
+            _guessed(name, found), _short(name, found), _volume(name, found, traced[name]), _unsure(name, found)
+        )
         for anomaly in causes or islice(symptoms, 1):
             yield _on_its_own_slices(name, anomaly, found)
 
@@ -70,11 +74,17 @@ def _ends_mm(region: Region) -> tuple[float, float]:
     return float(heights_mm[0]), float(heights_mm[-1])
 
 
-def _volume(name: str, found: Findings) -> Iterator[Anomaly]:
-    if isinstance(region := found.shapes[name], Region):
-        ml, (least_ml, most_ml) = region.volume_ml, entry_for(name).usual.volume_ml
-        if ml > most_ml or (ml < least_ml and found.is_whole(name)):
-            finding = f"The volume of {ml:.0f} ml is unusual (usually {least_ml:g} to {most_ml:g} ml)"
+def _volume(name: str, found: Findings, contours: Sequence[Contour]) -> Iterator[Anomaly]:
+    """The voxels are quick to count, but the figure is the polygons', as it is wherever else it is shown."""
+    least_ml, most_ml = entry_for(name).usual.volume_ml
+
+    def is_unusual(ml: float) -> bool:
+        return ml > most_ml or (ml < least_ml and found.is_whole(name))
+
+    if isinstance(region := found.shapes[name], Region) and is_unusual(region.volume_ml):
+        ml = volume_ml(Roi(structure_named(name), contours), found.stack)
+        if is_unusual(ml):
+            finding = f"The volume of {ml:.1f} ml is unusual (usually {least_ml:g} to {most_ml:g} ml)"
             yield Anomaly(FlagKind.VOLUME, finding, found.uncertainties[name].worst_z_mm)
 
 
