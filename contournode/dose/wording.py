@@ -54,9 +54,9 @@ def _rows_text(rows: Sequence[StructureDose], metrics: Sequence[str]) -> Json:
     has_widths = any(row.width_mm for row in rows)
     cells = [
         [
-            row.structure.name,
-            _figure(row.volume_ml),
-            *[_figure(row.width_mm, 1) if row.width_mm else ""] * has_widths,
+            [row.structure.name],
+            [_figure(row.volume_ml)],
+            *[[_figure(row.width_mm, 1)] if row.width_mm else []] * has_widths,
             *(_cell(row, name) for name in metrics),
         ]
         for row in rows
@@ -71,20 +71,26 @@ def _rows_text(rows: Sequence[StructureDose], metrics: Sequence[str]) -> Json:
         for note in row.notes:
             names_by_note.setdefault(note, []).append(row.structure.name)
     notes += [f"{', '.join(names)}: {note}" for note, names in names_by_note.items()]
-    return {"headings": ["Structure", "Volume ml", *["Width mm"] * has_widths, *metrics], "rows": cells, "notes": notes}
+    return {
+        "headings": ["Structure", "Volume ml", *["Width mm"] * has_widths, *metrics],
+        "rows": [[" ".join(parts) for parts in row] for row in cells],
+        "cell_parts": cells,  # for a page that sets a range below its figure
+        "notes": notes,
+    }
 
 
 def _figure(value: float | None, decimals: int = 2) -> str:
     return "unknown" if value is None else f"{value:z.{decimals}f}"
 
 
-def _cell(row: StructureDose, metric: str) -> str:
+def _cell(row: StructureDose, metric: str) -> list[str]:
+    """The figure, and its range if it has one."""
     if metric in row.not_applicable:
-        return ""
+        return []
     if (inside := row.values_in_grid.get(metric)) is not None:
-        return f"{_figure(inside)}*"
+        return [f"{_figure(inside)}*"]
     ends = row.ranges.get(metric)
-    return _figure(row.values[metric]) + (f" ({ends[0]:z.1f}-{ends[1]:z.1f})" if ends else "")
+    return [_figure(row.values[metric]), *([f"({ends[0]:z.1f}-{ends[1]:z.1f})"] if ends else [])]
 
 
 def checks_text(table: DoseTable) -> Json | None:

@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from contournode.anatomy.catalogue import CATALOGUE
 from contournode.dose.grids import read_dose
 from contournode.dose.request import dose_table
+from contournode.dose.wording import metrics_text
 from contournode.errors import ConfigError, ContournodeError
 from tests.cli.running import run
 from tests.dose.files import box, circle, write_dose, write_structures
@@ -95,6 +96,9 @@ def test_a_slanting_4_mm_tube_whose_contours_do_not_overlap_in_a_5_mm_grid(measu
 def test_only_coronaries_valves_and_nodes_have_ranges_and_none_that_leave_the_grid(measure):
     table = measure({"Heart": box(), "Valve_Mitral": box(), "Node_SA": box(x=(25, 29.9))})
     assert [bool(row.ranges) for row in table.rows] == [False, True, False]
+    text = metrics_text(table)
+    assert [len(row[-1]) for row in text["cell_parts"]] == [1, 2, 1]
+    assert text["rows"][1][-1] == " ".join(text["cell_parts"][1][-1])
     assert "ranges are unknown" in table["Node_SA"].notes[0]
 
 

@@ -1,9 +1,11 @@
 import pytest
 from pydicom import dcmread
 from pynetdicom import build_context
+from sqlalchemy import select
 
 from contournode.config import load_config
 from contournode.service.checks.protocols import check_protocols
+from contournode.storage.tables import MeasuredDose
 from tests.dose.files import write_dose, write_plan
 from tests.service import peers
 from tests.service.web.browsers import launched, visiting
@@ -47,6 +49,7 @@ def test_a_rule_chooses_the_protocol_and_the_page_has_its_verdicts_and_downloads
     ]
     text = planned.get(planned.page).text
     assert all(part in text for part in ("On the automatic contours.", ">12.50<", "1 failed, 1 unknown"))
+    assert ">12.50<" in text.partition("Every structure")[2]
     table, plot, html, pdf = (
         planned.get(f"{planned.page}/{name}") for name in ("dose.csv", "dvh.svg", "report.html", "report.pdf")
     )
@@ -57,6 +60,14 @@ def test_a_rule_chooses_the_protocol_and_the_page_has_its_verdicts_and_downloads
     )
     assert planned.get(f"{planned.page}/report.pdf", Authorization=None).status == 401
     assert planned.get(f"{planned.page}/report.pdf?plan=7").status == 404
+
+
+def test_a_table_that_was_stored_with_whole_cells_is_shown(planned):
+    with planned.node.job_log.write() as session:
+        stored = session.scalars(select(MeasuredDose)).one()
+        whole = {key: value for key, value in stored.figures["text"].items() if key != "cell_parts"}
+        stored.figures = stored.figures | {"text": whole}
+    assert ">12.50<" in planned.get(planned.page).text.partition("Every structure")[2]
 
 
 def test_a_curve_can_be_picked_and_read_on_the_page_and_in_the_saved_report(planned, tmp_path):
