@@ -91,6 +91,8 @@ def load_tolerances(path: Path, known: Collection[str]) -> Tolerances:
         raise ConfigError(
             f"{path} cannot be read ({error.strerror}); give a file of tolerances, or default."
         ) from error
+    if not read.model_fields_set:
+        raise ConfigError(f"{path} is empty; write your tolerances in it, or give default.")
     if read.default and not read.default.model_dump(exclude_none=True):
         raise ConfigError(f"{path} has no limit in default; give it one, or remove it.")
     structures: dict[str, Tolerance] = {}

@@ -50,10 +50,11 @@ def test_a_file_replaces_the_limits_of_the_structures_that_it_names(tmp_path):
         ("Heart = { mda_mm = nan }", "structures.Heart.mda_mm"),
         ("Heart = { dsc = 0.9 }", "structures.Heart.dsc"),
         ("Heart = {}", "no limit for Heart"),
+        ("", "is empty"),
     ],
 )
 def test_a_limit_that_could_never_apply_is_refused(tmp_path, line, message):
-    (tmp_path / "limits.toml").write_text(f"[structures]\n{line}")
+    (tmp_path / "limits.toml").write_text(line and f"[structures]\n{line}")
     with pytest.raises(ConfigError, match=message):
         load_tolerances(tmp_path / "limits.toml", [])
 
