@@ -79,6 +79,7 @@ def test_nothing_named_is_left_and_the_trend_the_page_and_a_later_scan_still_wor
     site = Site(tmp_path)
     add_account(site.config, "ann", "sesame-sesame")
     assert [site.script("ann", "sesame-sesame", path).status_code for path in ("/", "/jobs/1", "/trend")] == [200] * 3
+    assert "earlier result" not in site.script("ann", "sesame-sesame", "/jobs/1").text
 
 
 @pytest.mark.slow
