@@ -12,6 +12,7 @@ from contournode.cli.options import ConfigOption, JsonOption, pass_down
 from contournode.cli.printing import figure, plain, print_json, print_table
 from contournode.config import load_config
 from contournode.errors import CheckFailedError, ConfigError
+from contournode.text_files import shortened
 
 if TYPE_CHECKING:
     from contournode.qa.constancy import ConstancyTest
@@ -66,7 +67,10 @@ def qa(
     else:
         _print_test(test, page)
     if test.verdict != Verdict.PASS:
-        raise CheckFailedError(f"The verdict is {test.verdict}; find the cause in {page} before you use the contours.")
+        rows = (row for scan in test.scans for row in scan.structures)
+        names = ", ".join(dict.fromkeys(row.structure for row in rows if row.verdict == test.verdict))
+        verdict = shortened(f"{test.verdict}, for {names}", 200) if names else test.verdict
+        raise CheckFailedError(f"The verdict is {verdict}; find the cause in {page} before you use the contours.")
 
 
 @app.command()

@@ -12,6 +12,7 @@ from typing import Self
 from contournode import __version__
 from contournode.config import Config
 from contournode.config.templates import SHIPPED
+from contournode.model.device import has_fast_bfloat16
 from contournode.model.folder import model_version, models_in_service, read_manifest
 from contournode.model.stage import FrozenModel
 
@@ -41,7 +42,7 @@ class Installation(FrozenModel):
             version={"contournode": __version__, "Python": platform.python_version(), **libraries},
             weights={role: model_version(folder, read_manifest(folder)) for role, folder in folders.items()},
             config=dict(_settings(config, template)),
-            device={"kind": device_name, "name": _processor(device_name)},
+            device={"kind": device_name, "name": _processor(device_name), "precision": _precision(device_name)},
         )
 
     def differences_from(self, earlier: "Installation") -> list[Difference]:
@@ -67,6 +68,11 @@ def _settings(config: Config, template_in_use: str | None) -> Iterator[tuple[str
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def _precision(device_name: str) -> str:
+    """Of the models that allow half. A virtual machine can hide bfloat16 under the same processor's name."""
+    return "float16" if device_name == "cuda" else "bfloat16" if has_fast_bfloat16() else "float32"
 
 
 def _processor(device_name: str) -> str:

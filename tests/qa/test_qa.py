@@ -85,7 +85,8 @@ def test_a_lost_structure_fails_and_a_new_one_is_unknown(boxes, capsys):
     assert qa(capsys, status=3)["verdict"] == "unknown"
     del boxes["Heart"]
     assert verdicts(qa(capsys, status=3)) == {"Esophagus": "pass", "Heart": "fail", "Liver": "unknown"}
-    assert "Heart" in run(capsys, "qa", status=3).out
+    printed = run(capsys, "qa", status=3)
+    assert "Heart" in printed.out and "for Heart;" in printed.err
 
 
 def test_a_scan_that_is_now_refused_fails_and_replaces_no_baseline(boxes, capsys):
@@ -103,7 +104,7 @@ def test_a_scan_that_cannot_be_compared_is_unknown_and_the_rest_are_tested(boxes
     assert [scan["verdict"] for scan in qa(capsys, status=3)["scans"]] == ["unknown", "pass"]
 
 
-@pytest.mark.parametrize("part", ["version", "weights", "config", "device"])
+@pytest.mark.parametrize("part", ["version", "weights", "config", "device", "precision"])
 def test_the_report_names_what_changed(boxes, capsys, monkeypatch, part):
     folder = Path(shutil.copytree(BUNDLED / "thoracic", "model"))
     Path("contournode.toml").write_text("contouring.thoracic_model = 'model'")
@@ -114,6 +115,9 @@ def test_the_report_names_what_changed(boxes, capsys, monkeypatch, part):
         write_manifest(folder, read_manifest(folder).model_copy(update={"name": "other"}))
     elif part == "config":
         Path("contournode.toml").write_text("contouring = { thoracic_model = 'model', crf = 'off' }")
+    elif part == "precision":
+        part, is_halved = "device", installation.has_fast_bfloat16()
+        monkeypatch.setattr(installation, "has_fast_bfloat16", lambda: not is_halved)
     else:
         monkeypatch.setattr(installation, "_processor", lambda _: "another")
     result = qa(capsys)
