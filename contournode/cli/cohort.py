@@ -50,7 +50,9 @@ def cohort(
         Path | None,
         typer.Option("--pseudonyms", metavar="KEY_FILE", dir_okay=False, help="Keep IDs and dates only in this file."),
     ] = None,
-    workers: Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="Patients at a time.")] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=1024, metavar="N", help="How many patients to work on at a time.")
+    ] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     config: ConfigOption = None,
 ) -> None:

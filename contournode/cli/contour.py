@@ -19,7 +19,9 @@ def contour(
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write or, for nifti, the folder.")],
     format_name: Annotated[
         str | None,
-        typer.Option("--format", metavar="rtstruct|seg|nifti", help="Without it, rtstruct; from a NIfTI file, nifti."),
+        typer.Option(
+            "--format", metavar="rtstruct|seg|nifti", help="The default is rtstruct, or nifti for a NIfTI input."
+        ),
     ] = None,
     clinic_set: Annotated[
         Path | None,

@@ -51,7 +51,7 @@ def dose(
     ] = None,
     risk: Annotated[bool, typer.Option("--risk", help="Also give the published risk models.")] = False,
     risk_factors: Annotated[
-        str, typer.Option(metavar="LIST", help="The patient's, for --risk: none, or as in smoker,over-63.")
+        str, typer.Option(metavar="LIST", help="For --risk: none, or a list such as smoker,over-63.")
     ] = "",
     output: Annotated[
         Path | None,

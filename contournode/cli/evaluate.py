@@ -23,7 +23,7 @@ def evaluate(
         list[str] | None,
         typer.Option(
             metavar="FOLDER",
-            help="A model folder, a bundled model's name, or bundled; repeat it. Else those in service.",
+            help="A folder, a bundled model's name, or bundled. Repeat it to compare. Without it, the node's.",
         ),
     ] = None,
     structures: Annotated[str, typer.Option(metavar="NAMES", help="Score only these, as in Heart,Lung_L.")] = "",
@@ -31,9 +31,11 @@ def evaluate(
     tolerance_mm: ToleranceOption = 2.0,
     tolerances: Annotated[
         str,
-        typer.Option(metavar="FILE", help="Limits by structure, or default. Then any but a pass exits with 3."),
+        typer.Option(metavar="FILE", help="A file of limits, or the word default. Exit with 3 unless all pass."),
     ] = "",
-    metrics: Annotated[str, typer.Option(metavar="LIST", help="For the patients who have a dose.")] = _DOSE_METRICS,
+    metrics: Annotated[
+        str, typer.Option(metavar="LIST", help="The dose metrics, for patients who have a dose.")
+    ] = _DOSE_METRICS,
     record: Annotated[
         str, typer.Option(metavar="COHORT", help="Write the medians into each model's card, under this name.")
     ] = "",

@@ -24,7 +24,7 @@ class ModelChoice(_Replacements):
     """It also has the key NAME_model for each bundled model, which replaces that one."""
 
     extra_models: Annotated[tuple[LocalPath, ...], OneOrMore] = ()
-    """Model folders to run as well. A rule's join those under `[contouring]`."""
+    """More model folders to run. Those that a rule lists run in addition to those under `[contouring]`."""
 
     @property
     def replacements(self) -> dict[str, Path]:

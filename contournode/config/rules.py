@@ -97,17 +97,20 @@ class Handling(Section):
     projections: bool = False
     """Contour a MIP or the like, which is otherwise skipped."""
     phase: Annotated[tuple[Annotated[str, BeforeValidator(_phase)], ...], OneOrMore] = ()
-    """The series of a 4DCT to contour, in order of preference, as in `["average", "50%"]`. The first that has come
-    is taken, or else the nearest phase, and the rest are skipped. Any but the first choice waits four quiet times.
-    Without it, every series is contoured."""
+    """Which series of a 4DCT to contour, in order of preference, as in `["average", "50%"]`. The node contours one and
+    skips the rest. If the first choice has not come within four quiet times, it takes the next that has, or else the
+    nearest phase. Without this key, every series is contoured."""
     envelopes: Annotated[tuple[Name, ...], OneOrMore] = ()
-    """For each of these structures, add `NAME_4D`, its union over the phases. The job waits up to four quiet times
-    for them. An envelope that lacks a phase is marked partial, and is made again when that comes."""
+    """For each of these structures, the node adds `NAME_4D`, its union over the phases. The job waits up to four quiet
+    times for the phases. If one is still missing, the envelope is marked as partial, and is made again when that phase
+    comes."""
     with_clinic_set: bool = False
-    """Add to the clinic's own RTSTRUCT, as `contour --with` does. It may come before or after the CT. A later or
-    changed one gives a new result, unless the earlier has come back approved."""
+    """Add the contours to the clinic's own RTSTRUCT, as `contour --with` does. That set may come before or after the
+    CT. If the clinic sends a newer set, the node makes a new result, unless its earlier result has already come back
+    approved."""
     clinic_set_wait_seconds: Duration = 0
-    """How long the job waits for that set before it goes on with placeholders."""
+    """How long the job waits for the clinic's set. After that it goes on, and structures that need a target are left
+    empty."""
 
     @model_validator(mode="after")
     def _waits_only_for_what_it_takes(self) -> Self:
@@ -117,27 +120,30 @@ class Handling(Section):
 
 
 class RuleConfig(ModelChoice, Handling):
-    """The first rule that matches a series decides. All its conditions must hold, and each takes one value or a list
-    of which any may fit. A rule with no condition matches every series, and must be the last."""
+    """Each series is handled by the first rule that matches it. A rule matches if all of its conditions hold. A
+    condition may be a list, and then any one of its values is enough. A rule with no condition matches every series, so
+    it must be the last."""
 
     name: Name
-    """Its name in the job. Without it, `rule 1` and so on."""
+    """The name by which jobs refer to the rule. Without it, they say `rule 1` and so on."""
     sender: Patterns | None = None
-    """Condition: the calling AE title, or the name of a watched folder, matched as an attribute is."""
+    """Condition: the calling AE title, or the name of a watched folder. It may have the wildcards `*` and `?`."""
     called_ae_title: Annotated[tuple[AeTitle, ...], Field(min_length=1), OneOrMore] | None = None
     """Condition: the title that the sender called. The node answers to every title that a rule names."""
     attributes: Annotated[dict[str, Patterns], AfterValidator(_fit_for_keywords)] = Field(default_factory=dict)
-    """Condition: DICOM attributes by keyword, from one image. Text matches whole and in any case, with `*` and `?`
-    as wildcards. A number may be compared, as in `"<= 2"`, and `""` fits an empty or absent attribute."""
+    """Condition: DICOM attributes by keyword, which are read from one image of the series. Text must match the whole
+    value, in upper or lower case, and may have the wildcards `*` and `?`. A number may be compared, as in `"<= 2"`.
+    `""` matches an attribute that is empty or absent."""
 
     template: Name | None = None
     """A shipped template, or one of the config's. Without it, all the default structures."""
     protocol: ProtocolName | None = None
     """A shipped protocol, or a CSV file, against which the job's plan is checked. Without it, that of `[dose]`."""
     add_plans: bool = False
-    """Add up the plans on the job's CT, as `dose --sum` does, but without drafts. Do not send replans under it."""
+    """Add up the plans on the job's CT, as `dose --sum` does, leaving out drafts. Do not use it where a plan may be a
+    replan, which would be added to the plan that it replaced."""
     destinations: Annotated[tuple[Name, ...], Field(min_length=1), OneOrMore] | None = None
-    """Their names. Without it, all."""
+    """The names of the destinations that get the result. Without it, all of them do."""
     skip: bool = False
     """The job ends as `skipped`, even if its series is incomplete."""
 

@@ -57,18 +57,18 @@ class ListenerConfig(Section):
     """Where the node receives DICOM."""
 
     ae_title: AeTitle = "CONTOURNODE"
-    """The title that senders call, and that the node sends under. Rules may add titles to call."""
+    """The node's AE title, for both receiving and sending. It also answers to any title that a rule names."""
     host: Host = "127.0.0.1"
-    """The address to listen on. Any but loopback needs `[[sources]]`."""
+    """The address to listen on. If other machines can reach it, you must list the senders under `[[sources]]`."""
     port: Port = 11112
-    """0 takes a free port, which `contournode status` shows."""
+    """The DICOM port. With 0 the node takes a free one, which `contournode status` shows."""
     quiet_seconds: Duration = 30
     """How long a series must be silent before it counts as complete."""
     idle_seconds: Timeout = 300
     """An association that is silent for this long is aborted, and a stalled copy into a watched folder is given up.
     Raise it for a sender that keeps associations open after its last image."""
     max_associations: Annotated[Count, Field(ge=1, le=200)] = 32
-    """Open at once; at most 200."""
+    """How many associations may be open at once, up to 200."""
     tls: ListenerTls | None = None
 
     @property
@@ -93,7 +93,7 @@ class WatchedFolderConfig(Section):
     """It is read to any depth, but not in hidden folders or through links to folders. It may not hold a destination,
     the data folder or another watched folder."""
     name: Name = Field(default="", validate_default=False)
-    """The sender, for rules and in the job. Without it, the folder's name."""
+    """The name that rules and jobs use for this sender. Without it, the folder's name is used."""
     settle_seconds: Duration = 2
     """How long a file must stay unchanged before it is read. A stalled or damaged copy holds its series up, and
     copying the file again mends the job."""
@@ -108,7 +108,8 @@ class DestinationTls(Section):
     """With this section the node connects over TLS only. Write it after the entry that it belongs to."""
 
     ca: LocalPath | None = None
-    """An authority above the peer's certificate, or that certificate itself. Without it, the system's authorities."""
+    """The certificate of the authority that signed the other machine's certificate, or that certificate itself. Without
+    it, the system's authorities are trusted."""
     server_name: Host | None = None
     """The name that the certificate must bear. Without it, `host`."""
     certificate: LocalPath | None = None
@@ -161,8 +162,9 @@ class DestinationConfig(DicomWebKeys):
     ae_title: AeTitle = Field(default="", validate_default=False)
     """The called AE title. Give this, `url` or `folder`."""
     folder: LocalPath | None = None
-    """Each result is a file such as `000012-3fa9c1d2-1.dcm` (job, digest of the series' UID, result), which appears
-    only when whole. For another account to read it, give the folder mode 2770 and a shared group."""
+    """A folder to write results into. Each is a file such as `000012-3fa9c1d2-1.dcm`, which begins with the job's
+    number and appears only once it is complete. If another account must read the files, give the folder mode 2770 and a
+    shared group."""
     name: Name = Field(default="", validate_default=False)
     """Its name for rules and in the job log. Without it, its AE title, its URL's host or its folder's name."""
     host: Host = "127.0.0.1"
@@ -174,9 +176,11 @@ class DestinationConfig(DicomWebKeys):
     forward_ct: bool = False
     """Send the CT first, for a system that refuses a structure set whose CT it lacks."""
     timeout_seconds: Timeout = 30
-    """For connecting, for each answer, and for a peer that stops reading. A C-STORE gets 2 s more for each MB."""
+    """How long to wait for a connection, for each answer, and for a destination that has stopped reading. A C-STORE
+    gets 2 s more for each MB."""
     give_up_seconds: Duration = 4 * 3600
-    """After failing for this long the job fails, so that a person is told. Retries go on until it is dismissed."""
+    """If a result cannot be delivered for this long, its job fails, so that someone is told. The node goes on trying
+    until the job is dismissed."""
 
     @model_validator(mode="before")
     @classmethod
@@ -211,7 +215,8 @@ class PacsConfig(DicomWebKeys):
     calling_ae_title: AeTitle = "CONTOURCOHORT"
     """The title that the PACS must allow to query and retrieve."""
     move_port: Annotated[Port, Field(ge=1)] | None = None
-    """Use C-MOVE to this port, at which the PACS must know that title. Without it, C-GET."""
+    """Fetch by C-MOVE, and receive on this port. The PACS must know `calling_ae_title` at this port. Without it, C-GET
+    is used."""
     move_host: Host | None = None
     """Where to listen for the moved images. Without it, the address that reaches the PACS."""
     timeout_seconds: Timeout = 300
@@ -240,8 +245,8 @@ class ContouringConfig(ModelChoice):
     """The models, and how they run. Commands that contour without a node read this section too."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`cpu`, `cuda`, or `auto` for a card that passes a test; the log says why one does not. PyPI's torch 2.13 needs
-    compute capability 7.5 (T4, RTX 20) and driver 580."""
+    """`cpu`, `cuda` or `auto`. With `auto` the node uses a GPU if it passes a test, and otherwise logs why not. PyPI's
+    torch 2.13 needs compute capability 7.5 (a T4 or RTX 20) and driver 580."""
     cardiac_substructures: bool = True
     """`false` leaves out the cardiac model, and all that is built from its structures."""
     crf: Literal["torch", "pydensecrf", "off"] = "torch"
@@ -283,10 +288,11 @@ class CorrectionsConfig(Section):
     """Keep each corrected case in `corrected/` in the data folder, for `contournode dataset`. The CT must still be
     there, so set `keep_images_days` longer than reviews take. These cases name their patients and are never deleted."""
     tolerance_mm: Annotated[Duration, Field(le=20)] = 2
-    """For the surface Dice and the added path; at most 20. Earlier figures are not measured again."""
+    """The tolerance of the surface Dice and the added path length, up to 20. A change applies only to sets that come
+    afterwards."""
     action_level_percent: Annotated[Duration, Field(le=100)] = 10
     """The trend marks a structure when more than this much of its surface was edited, as the median of its latest ten
-    cases. It takes five cases."""
+    cases. No structure is marked until it has five cases."""
     action_levels_percent: dict[str, Annotated[Duration, Field(le=100)]] = Field(default_factory=dict)
     """Levels of their own for some structures, as in `{ A_LAD = 40 }`."""
 
@@ -299,7 +305,8 @@ class DoseConfig(Section):
     """The dose tables of jobs whose RTDOSE is sent to the node."""
 
     metrics: tuple[str, ...] = ()
-    """The metrics of later tables, as for `contournode dose`. Without it, that command's defaults."""
+    """The metrics to give, written as for `contournode dose`, whose defaults apply without this key. Tables that have
+    already been made do not change."""
     protocol: ProtocolName | None = None
     """A shipped protocol, or a CSV file, against which each plan is checked. A rule may choose another."""
 

@@ -105,36 +105,41 @@ def _another_shade(color: tuple[int, int, int], margins: Margins) -> tuple[int, 
 
 
 class TemplateEntry(BaseModel):
-    """One ROI: the union of `source`, moved by the margin, cut to each of `within`, less each of `minus`. A name
-    means the earlier entry of that name, or else the node's structure. `GTV`, `CTV`, `ITV` and `PTV` mean all such
-    targets in the clinic's set, by name or else by type. Aids such as `zGTV` or `GTV+2cm` are left out, unless their
-    type is GTV. Where the clinic's set has an organ, under any of its synonyms, derived ROIs are built on that one."""
+    """One ROI. The node unites the structures in `source`, applies the margin, keeps only what lies in `within`, and
+    then takes away `minus`. A name refers to an earlier entry of the template or, if there is none, to the node's
+    structure. Where the clinic's set has that organ, derived ROIs are built on the clinic's contour. `GTV`, `CTV`,
+    `ITV` and `PTV` stand for all the targets of that kind in the clinic's set, which are found by name or else by type.
+    Planning aids such as `zGTV` or `GTV+2cm` do not count, unless their type is GTV."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     name: Name
-    """Up to 64 ASCII characters; TG-263 advises 16. `Lungs-GTV` is short for `Lungs` less `GTV`, and so for others."""
+    """The ROI's name, of up to 64 ASCII characters; TG-263 advises 16. A name such as `Lungs-GTV` needs no other key,
+    and means the first structure minus the second."""
     source: Names = ()
-    """A structure, or a list to unite. Without it, the name. A renamed structure may not take another organ's name."""
+    """The structure to start from, or a list of them to unite. Without it, `name` is used. You may rename a structure
+    in this way, but not as another organ."""
     margin_mm: Annotated[Margins, BeforeValidator(_alike_on_all_sides)] = Margins()
-    """From -50 to 50, or a table of `left`, `right`, `anterior`, `posterior`, `superior` and `inferior`. It is the
-    reach of a ball rolled over the polygons, so a flat end moves by the nearest whole number of slices. Nothing
-    shrinks away from the scan's ends."""
+    """A margin from -50 to 50, or a table of margins for `left`, `right`, `anterior`, `posterior`, `superior` and
+    `inferior`. It is applied in three dimensions, and a flat end moves by the nearest whole number of slices. A
+    negative margin does not pull a structure away from the ends of the scan."""
     within: Names = ()
     """Keep only what lies in each of these."""
     minus: Names = ()
     """Take these away."""
     empty: bool = False
-    """A placeholder for a person to draw. As an input it stands for the clinic's ROI of that name."""
+    """Write an empty ROI, for a person to draw. A later entry that uses it gets the clinic's ROI of that name."""
     write: bool = True
-    """`false` makes it only a step for later entries."""
+    """With `false`, the ROI is not written, and serves only to build later entries."""
     color: Annotated[tuple[int, int, int] | None, BeforeValidator(_color)] = None
-    """As `[255, 128, 0]` or `"#ff8000"`. Without it, the first source's, in another shade after a positive margin."""
+    """The colour, as `[255, 128, 0]` or `"#ff8000"`. Without it, the ROI takes the colour of its first source, in
+    another shade if the margin is positive."""
     type: RoiType | None = None
-    """The RT ROI Interpreted Type. Without it a copy keeps its source's, a target's name gives its own, and the rest
-    are `AVOIDANCE` after a positive margin, else `ORGAN`."""
+    """The RT ROI Interpreted Type. Without it, an unchanged structure keeps its type, and an ROI that is named as a
+    target gets that target's type. Any other is `AVOIDANCE` if it has a positive margin, and otherwise `ORGAN`."""
     code: Annotated[str, _ascii_up_to(16, least=0)] | None = None
-    """The identification code; `""` writes none. Without it, only a copy or `Lungs` has one."""
+    """The ROI's identification code, or `""` for none. Without it, only unchanged structures and `Lungs` have a
+    code."""
     code_scheme: Annotated[str, _ascii_up_to(16)] = "FMA"
     """That code's scheme."""
     code_meaning: Name | None = None

@@ -32,25 +32,30 @@ def _title_up_to(length: int) -> AfterValidator:
 
 
 class Template(BaseModel):
-    """Which structures a set holds, and what it is called. One with a shipped template's name replaces that."""
+    """Which structures a set holds, and what the set is called. If you give your template a shipped template's name,
+    yours is used instead."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     structures: tuple[TemplateEntry, ...] = ()
     """Up to 100 entries, written in this order. A name alone is short for `{ name = "..." }`."""
     extra_structures: Names = ()
-    """What your own model draws beyond the catalogue, so that entries can use it."""
+    """The structures that only your own model draws. List them here so that entries can use them."""
     extends: str | None = None
-    """A template to start from. An entry of the same name replaces its own, and the rest follow."""
+    """A template to start from. Your entries replace its entries of the same name, and your others are added at the
+    end."""
     without: Names = ()
     """The entries to take out of that template."""
     label: Annotated[str, _title_up_to(16)] | None = None
-    """Up to 16 ASCII characters, with the fields `{template}`, `{scan}`, `{series_description}` and `{date}`.
-    `{scan}` is the series number, after its phase or breath hold. Without it, like `Avg_S7_lung_sbrt`."""
+    """The structure set's label, of up to 16 ASCII characters. It may use the fields `{template}`, `{scan}`,
+    `{series_description}` and `{date}`. `{scan}` gives any phase or breath hold, and the series number. The default
+    looks like `Avg_S7_lung_sbrt`."""
     name: Annotated[str, _title_up_to(64)] | None = None
-    """Likewise, up to 64; also the series description. Without it, like `Auto lung_sbrt, Avg S7 Average CT`."""
+    """The set's name and series description, of up to 64 characters, with the same fields. The default looks like
+    `Auto lung_sbrt, Avg S7 Average CT`."""
     description: Annotated[str, _title_up_to(256)] | None = None
-    """Likewise, up to 256. It follows the template, series and date, which the set always gives."""
+    """Text to add to the set's description, of up to 256 characters, with the same fields. The description always
+    begins with the template, series and date."""
     called: str = ""  # its name in the config, which fills this in
 
     @field_validator("structures", mode="before")
@@ -191,7 +196,6 @@ def _resolved(own: Mapping[str, Template], shipped: Mapping[str, Template]) -> d
 
 
 _FILE = tomllib.loads((files(__package__) / "templates.toml").read_text(encoding="utf-8"))
-_FILE["all"] = {"description": "Every structure that the node draws.", "structures": list(CATALOGUE)}
 SHIPPED = _resolved({name: Template.model_validate(keys) for name, keys in _FILE.items()}, {})
 
 
