@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from contournode.geometry.image import Geometry
     from contournode.results import DrawnStructure, Flag, FlagKind, Note, NoteKind, Severity, StructureSet
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CalciumCaution",
     "CalciumScore",
