@@ -37,6 +37,12 @@ def debian_file(path):
     return path
 
 
+def git_checkout(root):
+    if not (root / ".git").exists():
+        _missing("a git checkout")
+    return root
+
+
 def python_module(name):
     if find_spec(name) is None:
         _missing(f"the package {name}")
