@@ -55,7 +55,7 @@ class Template(BaseModel):
     `Auto lung_sbrt, Avg S7 Average CT`."""
     description: Annotated[str, _title_up_to(256)] | None = None
     """Text to add to the set's description, of up to 256 characters, with the same fields. The description always
-    begins with the template, series and date."""
+    gives the template, series and date."""
     called: str = ""  # its name in the config, which fills this in
 
     @field_validator("structures", mode="before")
