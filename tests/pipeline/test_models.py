@@ -49,6 +49,7 @@ def contour(hu, only, **keys):
     return Pipeline(ContouringConfig(device="cpu", cardiac_substructures=False, **keys)).contour(hu, STACK, only=only)
 
 
+@pytest.mark.slow
 def test_a_third_model_adds_structures_in_several_pieces_that_overlap_others(hu, tmp_path):
     write_density_model(tmp_path / "implants", {"Coils": COILS_HU, "Seeds": SEEDS_HU})
     write_density_model(tmp_path / "around", {"Metal": (1700, 4000)}, region="needs", needs=["Seeds"])
@@ -63,6 +64,7 @@ def test_a_third_model_adds_structures_in_several_pieces_that_overlap_others(hu,
     assert [part.split("-")[0] for part in result.model_version.split("+")][-2:] == ["implants", "around"]
 
 
+@pytest.mark.slow
 def test_only_the_models_that_are_needed_run_and_tiles_change_nothing(hu, tmp_path, monkeypatch):
     folder = write_density_model(tmp_path / "implants", {"Coils": COILS_HU})
     monkeypatch.setattr(network, "_BYTES_AT_ONCE", 6_000_000)
@@ -126,7 +128,7 @@ def test_a_model_of_one_valve_replaces_that_valve_alone(tmp_path):
     folder = write_density_model(tmp_path / "valves", {"Valve_Mitral": COILS_HU})
     usual, registry = ModelRegistry(ContouringConfig()), ModelRegistry(ContouringConfig(extra_models=[folder]))
     assert registry.names == usual.names
-    assert registry.members[-1].needs == ("Heart",) and registry.drawn_by["Valve_Mitral"].folder == folder
+    assert registry.drawn_by["Valve_Mitral"].needs == ("Heart",) and registry.drawn_by["Valve_Mitral"].folder == folder
     assert set(usual.derived) - set(registry.derived) == {"Valve_Mitral"}
 
 
@@ -150,6 +152,7 @@ def test_a_template_cannot_change_the_heart():
     assert "Atrium_L" in ModelRegistry(ContouringConfig()).needed_for(["Heart"])
 
 
+@pytest.mark.slow
 def test_stages_that_disagree_raise_a_flag(hu, tmp_path):
     folder = shutil.copytree(BUNDLED / "thoracic", tmp_path / "strict")
     manifest = json.loads((folder / "manifest.json").read_text())
@@ -166,6 +169,7 @@ def test_a_model_folder_of_the_first_release_gives_what_it_gave(hu):
     assert result["Seeds"].volume_ml == pytest.approx(0.7204, abs=0.001)
 
 
+@pytest.mark.slow
 def test_what_a_chest_model_draws_by_default_depends_on_the_sex_the_scan_and_the_catalogue(tmp_path, monkeypatch):
     bands_hu = {"Breast_L": (200, 240), "Humerus_L": (5000, 5100), "Breast_R": (5200, 5300), "Ribs": (5400, 5500)}
     folders = {"chest": write_density_model(tmp_path / "chest", bands_hu, conventions="catalogue")}
@@ -189,6 +193,7 @@ def test_what_a_chest_model_draws_by_default_depends_on_the_sex_the_scan_and_the
     assert not woman.is_partial and not unstated.is_partial
 
 
+@pytest.mark.slow
 def test_a_region_that_cuts_the_heart_is_widened_until_the_heart_is_whole(hu, monkeypatch):
     whole = contour(hu, ["Heart"])["Heart"]
     heart_mm = POINTS_MM[whole.mask]
