@@ -41,7 +41,7 @@ def qa(
     """Contour the reference scans again, compare them with the baseline, and write a report to sign.
 
     Unless you give limits, a structure passes with a Dice of at least 0.97, a mean distance of at most 0.3 mm and a
-    Hausdorff distance of at most 6 mm. The exit status is 3 if a structure fails or cannot be compared.
+    Hausdorff distance of at most 12 mm. The exit status is 3 if a structure fails or cannot be compared.
     """
     if context.invoked_subcommand:
         pass_down(context, config=config, as_json=as_json)

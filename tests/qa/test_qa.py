@@ -10,10 +10,13 @@ import pytest
 from contournode.anatomy.structures import structure_named
 from contournode.api import Result
 from contournode.errors import UnsafeScanError
+from contournode.evaluation.metrics import measure
+from contournode.evaluation.verdicts import Tolerances
 from contournode.geometry.contours import Contour
 from contournode.model.folder import BUNDLED, read_manifest, write_manifest
 from contournode.phantoms.thorax import write_phantom
 from contournode.qa import baseline, installation
+from contournode.qa.constancy import USUAL_TOLERANCE
 from contournode.results import DrawnStructure
 from tests.cli.running import run
 from tests.ct_files import make_stack, noise_hu, write_series
@@ -78,6 +81,15 @@ def test_a_shift_of_one_pixel_fails_unless_the_limits_allow_it(boxes, capsys):
     run(capsys, "qa", "baseline")
     assert [(each["baseline"]["number"], len(each["scans"])) for each in [qa(capsys)]] == [(2, 2)]
     assert Path("contournode-data/qa/baseline-1/scan-1.dcm").exists()
+
+
+@pytest.mark.parametrize(("rows", "missed"), [(8, []), (15, ["hd_mm"])])
+def test_the_usual_limits_allow_the_spur_that_rounding_makes_and_no_longer_one(rows, missed):
+    stack = make_stack(range(0, 30, 3), rows=64, columns=64, spacing_mm=(1, 1))
+    before = np.zeros(stack.shape, bool)
+    before[1:9, 4:40, 4:40] = True
+    (today := before.copy())[4, 40 : 40 + rows, 20] = True
+    assert Tolerances(default=USUAL_TOLERANCE).missed_by("VBs", measure(before, today, stack)) == missed
 
 
 def test_a_lost_structure_fails_and_a_new_one_is_unknown(boxes, capsys):
