@@ -75,6 +75,7 @@ class Pieces(_Table):
     joined_mm: float = 0  # a smaller one stays if it lies this near the largest, as past a tumour or a scar
     speck_ml: float = 0.03
     reach_mm: float | None = None  # small pieces go that lie further than this outside the box around the large ones
+    least_whole_ml: float = 0  # a smaller piece is a stray, unless the scan's lower end cuts it
     least_total_ml: float = 0  # with less than this, it was not found
 
 

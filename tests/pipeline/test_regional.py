@@ -19,6 +19,7 @@ from contournode.geometry.grids import SliceStack
 from contournode.geometry.image import CtImage
 from contournode.geometry.volume import Volume
 from contournode.model.registry import ModelRegistry
+from contournode.pipeline.shapes.postprocessing import own_pieces
 from contournode.pipeline.shapes.soft_tissue import in_soft_tissue
 from tests.needs import shared_data
 from tests.pipeline.shapes import GRID, ball, column, region
@@ -65,6 +66,12 @@ def test_a_piece_of_plexus_that_cannot_be_joined_is_dropped_with_a_flag():
     plexus = fitted("BrachialPlex_L", region(column(0, 0, 5, (-60, 0)), column(0, 0, 5, (45, 70))), gap_mm=30)
     assert holds(plexus, (0, 0, -30), (0, 0, 55)) == [True, False]
     assert [anomaly.kind for anomaly in plexus.anomalies] == ["pieces"]
+
+
+def test_a_small_piece_is_a_kidney_only_if_the_scan_cuts_it():
+    pole, stray = ball((40, 0, GRID.heights_mm[0]), (14, 14, 14)), ball((40, 0, 40), (15, 15, 15))
+    assert own_pieces(region(stray), CATALOGUE["Kidney_L"]) is None
+    assert own_pieces(region(pole, stray), CATALOGUE["Kidney_L"]).points_mm[:, 2].max() < -60
 
 
 def test_the_default_set_runs_neither_of_the_optional_models():

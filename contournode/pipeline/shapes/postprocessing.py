@@ -28,6 +28,8 @@ def own_pieces(region: Region, entry: Entry, spine_x_mm: float | None = None) ->
     owners = pieces[region.mask]
     sizes_ml = np.bincount(owners, minlength=1) * region.grid.voxel_ml
     is_kept = sizes_ml >= max(entry.pieces.speck_ml, region.grid.voxel_ml / 2)
+    if entry.pieces.least_whole_ml:
+        is_kept &= (sizes_ml >= entry.pieces.least_whole_ml) | np.isin(range(len(sizes_ml)), pieces[0])
     if entry.side and spine_x_mm is not None:
         x_mm = np.bincount(owners, region.points_mm[:, 0], 1) / np.bincount(owners, minlength=1).clip(1)
         is_kept &= (x_mm - spine_x_mm) * (1 if entry.side == "left" else -1) > -_PAST_THE_SPINE_MM
