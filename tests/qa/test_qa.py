@@ -66,6 +66,7 @@ def test_the_same_contours_pass_and_each_run_has_its_own_dated_report(boxes, cap
     assert (verdicts(first), first["changed"]) == ({"Heart": "pass", "Esophagus": "pass"}, [])
     assert first["report"] != second["report"] and first["made"][:10] in first["report"]
     page = Path(first["report"]).read_text()
+    assert page.count("Dice ≥ 0.97") == len(first["scans"])
     assert "Signature" in page and "&lt;b&gt;two" in page and "<b>two" not in page
     assert len(list(Path("contournode-data/qa").iterdir())) == 3
 
@@ -77,7 +78,8 @@ def test_a_shift_of_one_pixel_fails_unless_the_limits_allow_it(boxes, capsys):
     assert result["scans"][0]["structures"][0]["dice"] == pytest.approx(0.9)
     assert qa(capsys, "--min-dice", 0.89)["verdict"] == "pass"
     Path("limits.toml").write_text("structures.Heart = { dice = 0.89 }")
-    assert qa(capsys, "--tolerances", "limits.toml")["verdict"] == "pass"
+    page = Path(qa(capsys, "--tolerances", "limits.toml")["report"]).read_text()
+    assert all(words in page for words in ("Verdict: pass", "Dice ≥ 0.89", "Dice ≥ 0.97"))
     run(capsys, "qa", "baseline")
     assert [(each["baseline"]["number"], len(each["scans"])) for each in [qa(capsys)]] == [(2, 2)]
     assert Path("contournode-data/qa/baseline-1/scan-1.dcm").exists()
