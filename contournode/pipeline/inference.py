@@ -114,7 +114,7 @@ def _around_the_shoulders_mm(thorax: Thorax) -> Floats:
     (right_mm, front_mm, _), (left_mm, _, top_mm) = _limits_mm(thorax.lungs_mm)
     cord_mm = thorax.rough_organs["SpinalCord"].points_mm
     behind_mm = cord_mm[np.abs(cord_mm[:, 2] - top_mm).argmin(), 1]
-    return np.array([(right_mm, front_mm, top_mm), (left_mm, behind_mm, top_mm)]) + _PAST_SHOULDER_LANDMARKS_MM
+    return np.asarray(np.add([(right_mm, front_mm, top_mm), (left_mm, behind_mm, top_mm)], _PAST_SHOULDER_LANDMARKS_MM))
 
 
 def _around_the_kidneys_mm(thorax: Thorax) -> Floats:
