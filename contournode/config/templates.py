@@ -196,6 +196,7 @@ def _resolved(own: Mapping[str, Template], shipped: Mapping[str, Template]) -> d
 
 
 _FILE = tomllib.loads((files(__package__) / "templates.toml").read_text(encoding="utf-8"))
+_FILE["all"] = {"description": "Every structure that the node draws.", "structures": list(CATALOGUE)}
 SHIPPED = _resolved({name: Template.model_validate(keys) for name, keys in _FILE.items()}, {})
 
 
