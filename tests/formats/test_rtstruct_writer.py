@@ -10,7 +10,7 @@ from scipy.ndimage import binary_dilation
 
 from contournode.anatomy.structures import BODY, STRUCTURES, Structure
 from contournode.errors import ContournodeError
-from contournode.formats.dicom.rtstruct_reader import read_masks, read_rois
+from contournode.formats.dicom.rtstruct_reader import read_masks, read_rois, read_stored_rois
 from contournode.formats.dicom.rtstruct_writer import write_rtstruct
 from contournode.formats.dicom.series import read_scan
 from contournode.geometry.contours import Contour, Roi, rasterise, volume_ml
@@ -79,6 +79,12 @@ def test_the_file_is_valid_in_both_vrs(tmp_path, monkeypatch):
         assert complaints(each) == []
         assert all(element.VR != "UN" for element in dcmread(each).iterall())
     assert dcmread(path).StructureSetROISequence[-1].ROIName == "Osophagus/?"
+
+
+def test_every_models_version_is_read_back(tmp_path):
+    version = "+".join(f"{name}-0123abcd" for name in ("thoracic", "cardiac", "chest", "regional", "renal"))
+    write_rtstruct(tmp_path / "rs.dcm", make_scan(tmp_path / "ct"), SQUARE, model_version=version)
+    assert read_stored_rois(tmp_path / "rs.dcm")[0].model_version == version
 
 
 def test_what_the_file_says_of_itself(tmp_path):

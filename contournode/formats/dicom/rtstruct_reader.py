@@ -15,7 +15,7 @@ from pydicom.uid import RTStructureSetStorage
 
 from contournode.anatomy.structures import Structure
 from contournode.errors import ContournodeError
-from contournode.formats.dicom.derived import MAKER, OWN_SCHEME
+from contournode.formats.dicom.derived import MAKER, OWN_SCHEME, line
 from contournode.formats.dicom.files import (
     attribute,
     describe,
@@ -110,7 +110,6 @@ def read_stored_rois(path: Path, *, only: Container[str] | None = None) -> list[
                 remarks.append(f"{printable(name)} is stored in {len(own)} parts, which are joined.")
             if number not in definitions:
                 remarks.append(f"The outlines under the ROI Number {number} have no name, so they are called {name}.")
-            maker = str(optional(rivals[0], "ROIGenerationDescription") or "")
             rois[name] = StoredRoi(
                 Structure(name, name, "", _color(own), interpreted_type=kinds.get(number, "")),
                 str(attribute(rivals[0], "ReferencedFrameOfReferenceUID") or _frame_of_the_set(dataset)),
@@ -118,7 +117,7 @@ def read_stored_rois(path: Path, *, only: Container[str] | None = None) -> list[
                 is_xor,
                 str(optional(rivals[0], "ROIDescription") or ""),
                 tuple(remarks),
-                maker.removeprefix(MAKER).strip() if maker.startswith(MAKER) else None,
+                _model_version(rivals[0], dataset),
                 tuple(
                     str(optional(code, "CodeValue"))
                     for code in optional(rivals[0], "DerivationCodeSequence") or ()
@@ -138,6 +137,15 @@ def _by_number(dataset: Dataset, sequence: str, keyword: str) -> dict[int, list[
         with reading_attribute(keyword):
             numbered[int(item.get(keyword))].append(item)
     return dict(numbered)
+
+
+def _model_version(definition: Dataset, dataset: Dataset) -> str | None:
+    """An ROI has room for three models' names, so the whole list comes from the set, if that is still ours."""
+    maker = str(optional(definition, "ROIGenerationDescription") or "")
+    if not maker.startswith(MAKER):
+        return None
+    whole = "+".join(map(str, list(optional(dataset, "SoftwareVersions") or ())[1:]))
+    return whole if maker == line(f"{MAKER} {whole}") else maker.removeprefix(MAKER).strip()
 
 
 def _frame_of_the_set(dataset: Dataset) -> str:

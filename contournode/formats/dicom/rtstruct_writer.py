@@ -84,7 +84,7 @@ def _instance_attributes(scan: Scan, model_version: str, titles: Titles) -> dict
         "OperatorsName": "",
         "Manufacturer": MAKER,
         "ManufacturerModelName": MAKER,
-        "SoftwareVersions": [__version__, line(model_version)],
+        "SoftwareVersions": [__version__, *map(line, model_version.split("+"))],
         "StructureSetLabel": line(titles.label, 16),
         "StructureSetName": line(titles.name),
         "StructureSetDescription": description(titles, scan, model_version),
