@@ -36,8 +36,13 @@ class CaveatKind(WordedCode):
     # A verdict
     CUT_IN_DOSE = auto(), "It is cut off where it gets {:.1f} Gy, so what is missing could break the limit."
     PART_OF_COURSE = auto(), "The dose is not known to be the physical dose of a course; give that and its RTPLAN."
-    FRACTIONS_UNKNOWN = auto(), "It holds for {} fractions, and no RTPLAN gives one number; state that."
-    OTHER_FRACTIONS = auto(), "It holds for {} fractions, and the plan has {}."
+    FRACTIONS_UNKNOWN = auto(), "This applies only to {} fractions, and no RTPLAN says how many there are; state that."
+    FRACTION_GROUPS = (
+        auto(),
+        "This applies only to {} fractions, and the plans or fraction groups have {}. "
+        "State {} fractions if they follow one another, or {} if they are treated together.",
+    )
+    OTHER_FRACTIONS = auto(), "This applies only to {} fractions, and the plan has {}."
     NO_EQD2 = auto(), "The limit is in EQD2, which takes an alpha/beta and the number of fractions; state them."
     INEXACT_EQD2 = (
         auto(),

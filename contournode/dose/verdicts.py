@@ -142,8 +142,8 @@ def _doubt_of_the_dose(constraint: Constraint, dosimeter: Dosimeter) -> Caveat |
     stated, planned = dosimeter.fractions, dose.fractions
     if stated and stated in possible:
         planned = None
-    elif possible and stated and not planned:
-        return Caveat(CaveatKind.OTHER_FRACTIONS, (wanted, " + ".join(map(str, groups))))
+    elif possible and not planned:
+        return Caveat(CaveatKind.FRACTION_GROUPS, (wanted, " and ".join(map(str, groups)), sum(groups), max(groups)))
     if not (numbers := [number for number in (planned, stated) if number]):
         return Caveat(CaveatKind.FRACTIONS_UNKNOWN, (wanted,))
     others = [number for number in numbers if not fewest <= number <= most]

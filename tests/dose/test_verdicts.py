@@ -199,9 +199,9 @@ def test_the_hottest_voxel_inside_a_large_organ_is_its_maximum(check):
         (((5, (1,)),), 30, CaveatKind.OTHER_FRACTIONS),
         ((), None, CaveatKind.FRACTIONS_UNKNOWN),
         ((), 5, (30, "met")),
-        (((5, (1,)), (5, (2,))), None, CaveatKind.FRACTIONS_UNKNOWN),
+        (((5, (1,)), (5, (2,))), None, CaveatKind.FRACTION_GROUPS),
         (((5, (1,)), (5, (2,))), 5, (30, "met")),
-        (((25, (1,)), (5, (2,))), 5, CaveatKind.OTHER_FRACTIONS),
+        (((25, (1,)), (5, (2,))), 5, CaveatKind.FRACTION_GROUPS),
     ],
 )
 def test_a_limit_holds_only_for_its_fractions(check, groups, stated, right):
