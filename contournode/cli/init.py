@@ -34,4 +34,5 @@ def init(
     except FileExistsError:
         raise ContournodeError(f"{file} exists and was left as it is; edit it, or give another name.") from None
     option = "" if file == (named_config() or USUAL_CONFIG) else f" --config {shlex.quote(str(file))}"
-    print(plain(f"Wrote {file}. Enter your scanner and planning system in it, then run: contournode check{option}"))
+    print(plain(f"Wrote {file}. It works as it is; add your scanner and planning system when you are ready."))
+    print(plain(f"Now run: contournode check{option}"))

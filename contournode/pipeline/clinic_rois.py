@@ -31,7 +31,8 @@ def kept_apart(result: StructureSet, clinic_rois: Sequence[Roi]) -> StructureSet
             taken.add(label.name.casefold())
         structures.append(drawn.renamed(label))
     sentences = [remark for roi in clinic_rois for remark in roi.remarks]
-    notes = (Note(None, NoteKind.CLINIC_SET, f"In what was made from the clinic's set: {each}") for each in sentences)
+    scope = "The clinic's own ROIs are copied unchanged, so this affects only the structures derived from them."
+    notes = (Note(None, NoteKind.CLINIC_SET, f"{each} {scope}") for each in sentences)
     return replace(result, structures=structures, set_notes=(*result.set_notes, *notes))
 
 
