@@ -46,6 +46,13 @@ def test_a_level_loses_lung_and_bone_whether_or_not_a_model_drew_them():
     assert holds(level, (-20, 0, 0), (0, 0, 0), (20, 0, 0), (0, 15, 0)) == [False, False, False, True]
 
 
+def test_a_level_holds_a_surgical_clip_and_its_streak_but_not_a_spur_of_bone():
+    clip, streak, spur = (ball((x_mm, 0, 0), (3, 3, 4)) for x_mm in (0, 5, -18))
+    dense = [(clip, 2500), (streak, -600), (spur, 600), (ball((-30, 0, 0), (11, 11, 11)), 600)]
+    level = fitted("LN_Ax_L1_L", region(ball((0, 0, 0), (35, 25, 25))), dense)
+    assert holds(level, (0, 0, 0), (5, 0, 0), (-18, 0, 0)) == [True, True, False]
+
+
 def test_a_vein_full_of_contrast_stays_in_its_level():
     vein, rib = ball((10, 0, 0), (7, 7, 7)), ball((-20, 0, 0), (9, 9, 9))
     dense, drawn_small = [(vein, 900), (rib, 600), (AORTA, 200)], region(rib - 3)

@@ -13,17 +13,19 @@ from contournode.anatomy.catalogue import Entry, Pieces
 from contournode.anatomy.structures import AIR_HU
 from contournode.geometry.grids import Grid, SliceStack, box_around, grid_within, padded
 from contournode.geometry.volume import Volume
-from contournode.pipeline.region import IN_SLICE, SURE, Region, dilated
+from contournode.pipeline.region import IN_SLICE, SURE, TOUCHING, Region, dilated
 from contournode.pipeline.shapes.postprocessing import own_pieces
 from contournode.results import Note, NoteKind
 
 Mask = NDArray[np.bool_]
 
 _BONES = ("Ribs", "VBs", "Sternum", "Clavicle", "Humerus")
+_AXILLARY = ("LN_Ax", "LN_Interpec")  # beside the sternum, a dense island is calcified cartilage
 _LUNG_HU, _BONE_HU, _ENHANCED_HU = -400, 200, 80
 _HU_PER_STEP = 50  # of the field
 _CLEARANCE = 0.25  # of the field, so that neighbours' outlines do not cross once they are simplified
 _CORTEX_PIXELS = 3
+_LARGEST_CLIP_ML = 1  # with its bloom and streaks
 _DETOUR_MM = 10
 _BRIDGE_PIXELS = 2  # to each side, which makes Hall's 5 mm brush
 _LEAST_JOINED_ML = 0.05
@@ -38,7 +40,8 @@ def in_soft_tissue(
     assert isinstance(stack, SliceStack)
     spacing_mm = (float(np.median(stack.thicknesses_mm)), *stack.pixel_spacing_mm)
     grid = grid_within(stack, region.grid.corners_mm(), spacing_mm, margin_mm=_DETOUR_MM if gap_mm else 0)
-    room = _room(grid, {name: others[name] for name in entry.avoids if name in others}, image)
+    avoided = {name: others[name] for name in entry.avoids if name in others}
+    room = _room(grid, avoided, image, holds_clips=entry.name.startswith(_AXILLARY))
     field = np.minimum(region.field_on(grid), room) - np.float32(_CLEARANCE)
     bridged_mm = _join(field, room, grid, gap_mm) if gap_mm else 0
     note = Note(None, NoteKind.INTERPOLATED, f"interpolated over {bridged_mm:.0f} mm where the network lost it")
@@ -47,19 +50,30 @@ def in_soft_tissue(
     return own_pieces(rest, entry.model_copy(update={"pieces": Pieces(least_share=1)})) if rest and gap_mm else rest
 
 
-def _room(grid: Grid, avoided: Mapping[str, Region], image: Volume) -> NDArray[np.float32]:
+def _room(grid: Grid, avoided: Mapping[str, Region], image: Volume, *, holds_clips: bool) -> NDArray[np.float32]:
     """A field that is positive in soft tissue."""
     hu = image.resample(grid, outside=AIR_HU)[0].cpu().numpy()
-    room, by_bone = (hu - _LUNG_HU) / _HU_PER_STEP, np.zeros(grid.shape, bool)
+    free, by_bone = np.full(grid.shape, SURE, np.float32), np.zeros(grid.shape, bool)
     for name, other in avoided.items():
         if _boxes_meet(grid, other.grid):
             inside = other.field_on(grid)
-            room = np.minimum(room, -inside)
+            free = np.minimum(free, -inside)
             by_bone |= (inside > 0) & name.startswith(_BONES)
     # Contrast makes the veins, which the levels surround, as dense as bone.
     is_bone = dilated(by_bone, _CORTEX_PIXELS) if _has_contrast(avoided.get("A_Aorta"), image) else True
+    room = np.minimum(free, (hu - _LUNG_HU) / _HU_PER_STEP)
     room = np.where(is_bone, np.minimum(room, (_BONE_HU - hu) / _HU_PER_STEP), room)
+    if holds_clips:
+        room = np.where(_clips(room <= _CLEARANCE, grid), free, room)
     return np.asarray(room.clip(-SURE, SURE), np.float32)
+
+
+def _clips(blocked: Mask, grid: Grid) -> Mask:
+    """Small islands in soft tissue are not bone or lung, but clips or calcified nodes, which a target must hold."""
+    # The frame joins whatever may go on past the grid's edge into one large piece.
+    pieces = ndimage.label(np.pad(blocked, 1, constant_values=True), TOUCHING)[0]
+    is_small = np.bincount(pieces.ravel()) * grid.voxel_ml < _LARGEST_CLIP_ML
+    return np.asarray(blocked & is_small[pieces[1:-1, 1:-1, 1:-1]])
 
 
 def _boxes_meet(first: Grid, second: Grid) -> bool:
