@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -53,8 +54,9 @@ def why_no_gpu() -> str | None:
 def has_fast_bfloat16() -> bool:
     """Whether this processor multiplies in bfloat16, which is twice as quick. Elsewhere it would be far slower."""
     flags = _CPU_INFO.read_text().split() if _CPU_INFO.exists() else []
-    # oneDNN's own setting, with which a user holds it to older instructions.
-    is_held_back = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper().startswith(("SSE", "AVX2"))
+    # oneDNN's own setting, under either name, with which a user holds it to older instructions.
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
+    is_held_back = re.fullmatch(r"SSE41|AVX|AVX2.*|AVX512_CORE(_VNNI)?", limit.upper())
     return "avx512_bf16" in flags and torch.backends.cpu.get_cpu_capability() == "AVX512" and not is_held_back
 
 

@@ -42,7 +42,9 @@ class Network(nn.Module):
         """It cannot be trained afterwards."""
         self.unet.fold_normalisation()
         self.half_precision = half_precision
-        if half_precision and device.type == "cpu" and isinstance(self.unet, UNet) and has_fast_bfloat16():
+        # Statistics of the image itself magnify bfloat16's rounding, and would change with its larger tiles.
+        is_local = isinstance(self.unet, UNet) and self.unet.is_local and self.stage.intensities == "windows"
+        if half_precision and device.type == "cpu" and is_local and has_fast_bfloat16():
             self._dtype = torch.bfloat16
         self.eval().to(device).to(self._dtype)
 

@@ -100,7 +100,7 @@ class UNet(nn.Module):
     def __init__(self, architecture: Architecture, inputs: int, classes: int) -> None:
         super().__init__()
         levels, normalisation = architecture.levels, architecture.normalisation
-        self._is_local = normalisation == "batch"  # instance normalisation needs the whole volume at once
+        self.is_local = normalisation == "batch"  # instance normalisation needs the whole volume at once
         self._finest_reach = levels[0].kernel[0] // 2
         self._finest_filters, self._classes = levels[0].filters, classes
         self.encoder = nn.ModuleList()
@@ -124,7 +124,7 @@ class UNet(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         skips: list[Tensor] = []
         features = image.contiguous(memory_format=torch.channels_last_3d)
-        in_slabs = self._is_local and not self.training
+        in_slabs = self.is_local and not self.training
         for level in self.encoder:
             is_slice_wise = in_slabs and not skips and not self._finest_reach and features.is_cpu
             features = self._first_in_slabs(features) if is_slice_wise else level(features)

@@ -5,6 +5,7 @@ import torch
 
 from contournode.cores import cpu_quota
 from contournode.errors import ConfigError
+from contournode.model import device
 from contournode.model.device import choose_device, naming_lack_of_memory
 
 
@@ -46,3 +47,18 @@ def test_torchs_lack_of_memory_on_the_cpu_is_named_as_such():
         torch.empty(2**60, dtype=torch.uint8)
     with pytest.raises(RuntimeError, match="size"), naming_lack_of_memory():
         torch.ones(2) + torch.ones(3)
+
+
+@pytest.mark.parametrize("variable", ["ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"])
+@pytest.mark.parametrize(
+    ("limit", "is_fast"), [("avx", False), ("AVX2", False), ("AVX512_CORE", False), ("AVX512_CORE_BF16", True)]
+)
+def test_bfloat16_is_not_used_where_onednn_is_held_to_older_instructions(
+    monkeypatch, tmp_path, variable, limit, is_fast
+):
+    (info := tmp_path / "cpuinfo").write_text("flags : avx2 avx512_bf16\n")
+    monkeypatch.setattr(device, "_CPU_INFO", info)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA", raising=False)
+    monkeypatch.setenv(variable, limit)
+    assert device.has_fast_bfloat16.__wrapped__() is is_fast

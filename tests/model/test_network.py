@@ -4,6 +4,7 @@ from torch import nn
 
 from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
+from contournode.model import network as network_module
 from contournode.model import unet
 from contournode.model.network import Network
 from contournode.model.stage import Stage
@@ -55,6 +56,21 @@ def test_slabs_give_the_answer_of_one_pass(monkeypatch, normalisation, kernel, s
     network.unet.fold_normalisation()
     monkeypatch.setattr(unet, "_VOXELS_AT_ONCE", voxels)
     assert torch.allclose(network(images, None), whole, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("keys", "dtype"),
+    [
+        ({}, torch.bfloat16),
+        ({"normalisation": "instance"}, torch.float32),
+        ({"intensities": "zero_mean"}, torch.float32),
+    ],
+)
+def test_a_network_that_normalises_by_the_image_is_not_run_in_bfloat16(monkeypatch, keys, dtype):
+    monkeypatch.setattr(network_module, "has_fast_bfloat16", lambda: True)
+    network = make_network(**keys)
+    network.prepare_for_inference(torch.device("cpu"), half_precision=True)
+    assert {parameter.dtype for parameter in network.parameters()} == {dtype}
 
 
 def test_a_network_that_would_answer_at_half_the_resolution_is_refused():
