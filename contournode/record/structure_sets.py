@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from contournode.anatomy.targets import TARGET_KINDS
-from contournode.formats.dicom.files import printable
 from contournode.record.objects import StructureSetHeader
 from contournode.record.reasons import RecordNote, RecordReason
+from contournode.spreadsheets import plain
 
 
 def ranked(sets: Sequence[StructureSetHeader]) -> list[StructureSetHeader]:
@@ -57,7 +57,7 @@ def doubt_about_targets(sets: Sequence[StructureSetHeader]) -> RecordNote | None
     others = [each for each in not_rejected(ranked(sets)) if each.targets and each.digest != used.digest]
     names = {name for each in others if not _follows(used, each) for _, name in each.targets}
     if left_out := sorted(names - {name for _, name in used.targets}):
-        return RecordNote(RecordReason.TARGETS_LEFT_OUT, ", ".join(printable(name) for name in left_out))
+        return RecordNote(RecordReason.TARGETS_LEFT_OUT, ", ".join(plain(name[:64]) for name in left_out))
     return RecordNote(RecordReason.CLINIC_SETS_TIED) if any(are_tied([used, each]) for each in others) else None
 
 
