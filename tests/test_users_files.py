@@ -1,5 +1,6 @@
 """The commands that make and measure models, the demo and the node delete and overwrite nothing of the user's."""
 
+import logging
 import shutil
 from pathlib import Path
 
@@ -36,6 +37,14 @@ def test_the_demo_refuses_to_write_over_a_file(capsys, tmp_path, name):
     theirs = users_file(tmp_path / name)
     run(capsys, "demo", "-o", tmp_path, status=2)
     assert is_intact(theirs)
+
+
+def test_the_demo_leaves_the_log_of_its_process_as_it_was(capsys, caplog, tmp_path):
+    users_file(tmp_path / "rtstruct.dcm")
+    run(capsys, "demo", "-o", tmp_path, status=2)
+    logger = logging.getLogger("contournode")
+    logger.warning("Still heard")
+    assert "Still heard" in caplog.text and not logger.handlers
 
 
 @pytest.mark.parametrize("name", ["cache/scans/a.npz", "cache/recipe.json", "model/manifest.json", "history.jsonl"])

@@ -22,7 +22,7 @@ from contournode.phantoms.thorax import write_phantom
 from contournode.render.preview import save_preview
 from contournode.service.deliver.destinations import DicomDestination
 from contournode.service.deliver.protocol import DeliveryError
-from contournode.service.logs import log_to_stderr
+from contournode.service.logs import logging_to_stderr
 from contournode.service.node import Node
 from contournode.service.work.worker import ContourerFactory
 from contournode.storage import reports
@@ -38,10 +38,10 @@ class Demonstration:
     notes: list[str]
 
 
+@logging_to_stderr(logging.ERROR)
 def run_demo(
     ct_folder: Path | None, output: Path, factory: ContourerFactory, *, say: Callable[[str], None]
 ) -> Demonstration:
-    log_to_stderr(logging.ERROR)
     rtstruct, picture = output / "rtstruct.dcm", output / "contours.png"
     own_files.check(rtstruct, picture)
     if ct_folder is None:

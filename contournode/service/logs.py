@@ -3,6 +3,8 @@
 import logging
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pynetdicom import _config
 
@@ -15,13 +17,20 @@ class _OneLine(logging.Formatter):
         return printable(super().format(record).rstrip(), length=2000)
 
 
-def log_to_stderr(level: int) -> None:
+@contextmanager
+def logging_to_stderr(level: int) -> Iterator[None]:
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logger = logging.getLogger("contournode")
+    earlier_level = logger.level
     logger.addHandler(handler)
     logger.setLevel(level)
     # The libraries' logs have no handler, and their warnings are dropped: both quote values from data sets.
     warnings.filterwarnings("ignore", module="pydicom|pynetdicom")
     _config.LOG_HANDLER_LEVEL = "none"
     threading.excepthook = lambda death: logger.error("A thread failed: %s", explain(death.exc_value or Exception()))
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(earlier_level)

@@ -19,7 +19,7 @@ from contournode.service.deliver.sender import Sender, resume_deliveries
 from contournode.service.deliver.webhook import Webhook
 from contournode.service.doses.measuring import Doses
 from contournode.service.logins.accounts import Accounts, password_file
-from contournode.service.logs import log_to_stderr
+from contournode.service.logs import logging_to_stderr
 from contournode.service.loop import Loop
 from contournode.service.missing_folders import make_missing_folders
 from contournode.service.receive.completion import Completion
@@ -223,9 +223,9 @@ class Node:
             loop.thread.join(max(0, deadline - time.monotonic()))
 
 
+@logging_to_stderr(logging.INFO)
 def serve(config: Config, factory: ContourerFactory) -> None:
     """Run a node until SIGTERM or SIGINT."""
-    log_to_stderr(logging.INFO)
     signals: list[int] = []  # not an Event, whose lock a handler could find taken by the thread that it interrupts
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.append(received))
