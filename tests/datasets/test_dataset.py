@@ -13,6 +13,7 @@ from contournode.datasets.index import read_index
 from contournode.datasets.splitting import assign_splits
 from contournode.datasets.synonyms import load_synonyms
 from contournode.geometry.grids import Grid
+from contournode.record.headers import drawn_on_series
 from tests.ct_files import make_stack, write_series
 from tests.evaluation.exports import (
     LEFT,
@@ -178,7 +179,8 @@ def test_vendors_structure_sets(export, build, name, expected):
     hu = np.full(stack.shape, -800, np.int16)
     hu[:, 0] = 0
     frame = dataset.StructureSetROISequence[0].ReferencedFrameOfReferenceUID
-    write_series(export, stack, hu, FrameOfReferenceUID=frame, PatientID=dataset.PatientID)
+    [series] = drawn_on_series(dataset)
+    write_series(export, stack, hu, FrameOfReferenceUID=frame, SeriesInstanceUID=series, PatientID=dataset.PatientID)
     shutil.copy(path, export)
     assert set(build()[1][dataset.PatientID].structures) == expected
 
