@@ -39,7 +39,7 @@ def test_the_outcome_maps_written_names_to_the_models(tmp_path):
     outcome = SeriesTask(files, tmp_path / "rs.dcm", template=template).run(Contourer())
     assert list(outcome.volumes_ml) == ["Lungs", "Cor", "GTV"]
     assert outcome.roi_names == {"Cor": "Heart"}
-    assert (outcome.flags[0].structure, outcome.flags[0].kind) == (None, "thick_slices")
+    assert (outcome.flags[0]["structure"], outcome.flags[0]["kind"]) == (None, "thick_slices")
 
 
 def test_an_unknown_template_is_refused_with_the_known_ones(tmp_path, capsys):

@@ -246,7 +246,7 @@ def test_the_drawn_phantom_is_contoured_into_a_file(tmp_path):
     outcome = SeriesTask(files, tmp_path / "result.dcm").run(Contourer())
     masks = read_masks(tmp_path / "result.dcm", read_scan(files))
     assert set(masks) == set(outcome.volumes_ml) >= {"Body", *ORGANS}
-    assert outcome.stack.shape == masks["Body"].shape
+    assert SliceStack.from_json(outcome.stack).shape == masks["Body"].shape
     assert 1500 < outcome.volumes_ml["Lung_L"] < outcome.volumes_ml["Lung_R"] < 3000
 
 
