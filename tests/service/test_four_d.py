@@ -225,7 +225,7 @@ def dated(rtstruct, day):
     return rtstruct
 
 
-@pytest.mark.parametrize("order", permutations(range(3)))
+@pytest.mark.parametrize("order", list(permutations(range(3))))
 def test_a_later_set_with_only_a_couch_never_removes_the_gtv(node, order):
     images = series(3)
     couch = dated(physicians_set(node.folder, images, "Couch"), 2)
