@@ -2,11 +2,14 @@
 
 import base64
 import hashlib
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from math import ceil, floor, log10
+from itertools import product
+from math import ceil, dist, floor, log10
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from contournode.dose.pdf import typeset
@@ -20,12 +23,29 @@ _TEMPLATES = Environment(
     loader=PackageLoader("contournode.dose"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
 _LEGEND_COLUMNS = 5
+_SPARE_COLORS = np.array(list(product(range(0, 201, 40), repeat=3)))
+_PAPER = [255, 255, 255]
+_ALIKE = 20  # colours that are nearer than this in RGB look the same in a thin line
 
 
 def round_step(span: float, steps: int) -> float:
     """The least of 1, 2 and 5 times a power of ten that covers the span in so many steps."""
     power = 10.0 ** floor(log10(max(span, 1e-6) / steps))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor * steps >= span)
+
+
+def curve_colors(structure_colors: Mapping[str, Sequence[int]]) -> dict[str, str]:
+    """Of those that look alike the first keeps its colour, and each other gets the one least like any in use."""
+    colors: dict[str, list[int]] = {}
+    for name, color in structure_colors.items():
+        darker = [round(0.8 * value) for value in color]  # it was chosen for a CT's black, and may be white
+        if all(dist(darker, other) >= _ALIKE for other in colors.values()):
+            colors[name] = darker
+    for name in structure_colors:
+        if name not in colors:
+            distances = np.linalg.norm(_SPARE_COLORS[:, None] - np.array([*colors.values(), _PAPER]), axis=2)
+            colors[name] = _SPARE_COLORS[distances.min(axis=1).argmax()].tolist()
+    return {name: "#{:02x}{:02x}{:02x}".format(*color) for name, color in colors.items()}
 
 
 def plot_svg(curves: Json, *, every: bool = False, has_legend: bool = True) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from contournode import __version__
 from contournode.anatomy.targets import target_kind
-from contournode.dose.chart import Json, round_step
+from contournode.dose.chart import Json, curve_colors, round_step
 from contournode.dose.risk import RiskEstimate
 from contournode.dose.table import DoseTable, StructureDose
 from contournode.dose.verdicts import ConstraintCheck, DoseVerdict
@@ -231,11 +231,12 @@ def _curves(table: DoseTable) -> Json:
 
     rows = [row for row in table.rows if row.structure.name in curves]
     has_choice = any(map(is_shown, rows))
+    shown_first = sorted(rows, key=lambda row: not is_shown(row))
+    colors = curve_colors({row.structure.name: row.structure.color for row in shown_first})
     lines = [
         {
             "name": plain(row.structure.name),
-            # Colours are chosen for a CT's black, so white is darkened.
-            "color": "#{:02x}{:02x}{:02x}".format(*(round(0.8 * value) for value in row.structure.color)),
+            "color": colors[row.structure.name],
             "ml": round(row.volume_ml or 0, 3),
             "is_partial": bool(row.values_in_grid),
             "is_shown": is_shown(row) or not has_choice,

@@ -3,6 +3,7 @@ import json
 import stat
 import subprocess
 import sys
+from math import dist
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,9 +12,10 @@ from pydicom import dcmread
 from scipy.spatial.transform import Rotation
 
 from contournode.anatomy.catalogue import CATALOGUE
+from contournode.dose.chart import curve_colors
 from contournode.dose.grids import read_dose
 from contournode.dose.request import dose_table
-from contournode.dose.wording import metrics_text
+from contournode.dose.wording import as_report, metrics_text
 from contournode.errors import ConfigError, ContournodeError
 from tests.cli.running import run
 from tests.dose.files import box, circle, write_dose, write_structures
@@ -70,6 +72,19 @@ def test_every_kind_of_metric_on_a_box_in_a_gradient(measure):
     assert {name: row.values[name] for name in right} == pytest.approx(right, rel=0.005)
     assert row.values["D5cc[Gy]"] is None
     assert row.notes == ("It is too small for D5cc[Gy].",)
+
+
+def test_no_two_curves_share_a_colour(measure):
+    table = measure({"One": box(), "Two": box(), "Three": box()})
+    assert len({row.structure.color for row in table.rows}) == 1
+    assert len({line["color"] for line in as_report(table)["curves"]["lines"]}) == 3
+
+
+def test_a_curve_keeps_its_structures_colour_unless_an_earlier_one_looks_the_same():
+    colors = curve_colors({"PTV": (255, 0, 0), "Heart": (250, 5, 0), "Cord": (0, 255, 255)})
+    assert (colors["PTV"], colors["Cord"]) == ("#cc0000", "#00cccc")
+    assert all(dist(bytes.fromhex(colors["Heart"][1:]), other) > 100 for other in ((204, 0, 0), (0, 204, 204)))
+    assert len(set(curve_colors({str(number): (255, 0, 0) for number in range(150)}).values())) == 150
 
 
 def test_a_plateau_counts_for_its_own_dose(measure):
