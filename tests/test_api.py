@@ -92,6 +92,7 @@ def test_the_manuals_examples_run(folder, monkeypatch):
     assert 50 < names["table"]["PTV"].values["D95%[Gy]"] < 56 and not names["table"].passes
 
 
+@pytest.mark.slow
 def test_an_array_gets_its_mask_in_its_own_order(contourer, from_dicom):
     hu, stack = from_dicom.image.hu, from_dicom.stack
     assert voxel_centres_mm(stack)[from_dicom["Lung_L"].mask][:, 0].mean() > 50
@@ -141,6 +142,7 @@ def test_an_unknown_format_is_named(from_dicom, tmp_path):
         from_dicom.write(tmp_path / "mesh", "stl")
 
 
+@pytest.mark.slow
 def test_a_set_that_lacks_a_structure_says_partial_at_a_glance(contourer, folder, tmp_path):
     result = contourer.contour(sorted((folder / "ct").iterdir()), structures=["Lung_L", "Ventricle_L"])
     result.write_rtstruct(tmp_path / "half.dcm")
@@ -168,6 +170,7 @@ def test_a_wrong_argument_is_named(contourer, arguments, keys, words):
         contourer.contour(*arguments, **keys)
 
 
+@pytest.mark.slow
 def test_a_preview_replaces_an_earlier_one_and_is_private(from_dicom, tmp_path):
     own_files.write(path := tmp_path / "view.png", b"another patient")
     from_dicom.save_preview(path)

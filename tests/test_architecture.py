@@ -5,6 +5,8 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -16,6 +18,7 @@ def nodes(folder):
     return [(str(file.relative_to(ROOT)), node) for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
 
 
+@pytest.mark.slow
 def test_no_two_classes_share_a_name():
     names = Counter(node.name.lstrip("_") for _, node in nodes("contournode") if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []
@@ -33,6 +36,7 @@ def test_only_the_lifecycle_writes_the_state_of_a_job_or_a_delivery():
     }
 
 
+@pytest.mark.slow
 def test_neither_tests_nor_recipes_import_the_benchmarks():
     for file, node in (*nodes("tests"), *nodes("recipes")):
         if isinstance(node, ast.Import | ast.ImportFrom):

@@ -14,6 +14,7 @@ from tests.service.rigs import NodeProcess
 ROOT, SCRIPTS = Path(__file__).parents[1], Path(sys.executable).parent
 
 
+@pytest.mark.slow
 def test_the_health_check_passes_only_for_a_node_that_can_work(tmp_path):
     node = NodeProcess(tmp_path, listener="max_associations = 1")
 

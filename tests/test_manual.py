@@ -90,6 +90,7 @@ def test_the_examples_for_routine_qa_are_valid(tmp_path):
     assert Config.model_validate(tomllib.loads(settings)).corrections.action_level_for("A_LAD") == 40
 
 
+@pytest.mark.slow
 def test_every_command_in_the_manual_has_the_options_that_it_is_given():
     lines = re.findall(r"(?:^|`|&& )contournode ([a-z][^`#&|\n]*)", "\n".join(PAGES.values()), re.M)
     assert len(lines) > 30

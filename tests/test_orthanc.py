@@ -5,6 +5,7 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
+import pytest
 from pydicom import dcmread
 from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, RTStructureSetStorage, generate_uid
 from pynetdicom import build_context
@@ -19,6 +20,8 @@ from tests.orthanc import Orthanc
 from tests.service.peers import free_port, send
 from tests.service.rigs import RealNode
 from tests.service.sketcher import physicians_set
+
+pytestmark = pytest.mark.slow
 
 CONFIG = """
 listener = {{ port = {node_port}, quiet_seconds = 0.5 }}

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from PIL import Image
 from pydicom import dcmread
 
@@ -14,6 +15,8 @@ from contournode.formats.dicom.series import files_in, read_scan
 from tests.needs import shared_data
 from tests.service.peers import dcmtk, storescp
 from tests.service.rigs import RealNode, destination
+
+pytestmark = pytest.mark.slow
 
 CONTOURNODE = Path(sys.executable).with_name("contournode")
 # Floors that a mirrored, shifted or mislabelled contour cannot reach. Whole organs are compared, ends and all.

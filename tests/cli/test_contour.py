@@ -1,3 +1,4 @@
+import pytest
 from pydicom import dcmread
 
 from contournode.api import Contourer
@@ -18,6 +19,7 @@ structures = [
 """
 
 
+@pytest.mark.slow
 def test_a_template_shapes_the_file_and_flags_reach_it_and_the_terminal(tmp_path, capsys):
     write_phantom(tmp_path / "ct", shape=SIX_MM_SLICES)
     (config := tmp_path / "node.toml").write_text(CONFIG)
@@ -33,6 +35,7 @@ def test_a_template_shapes_the_file_and_flags_reach_it_and_the_terminal(tmp_path
     assert "cardiac-" not in written.StructureSetDescription
 
 
+@pytest.mark.slow
 def test_the_outcome_maps_written_names_to_the_models(tmp_path):
     files = write_phantom(tmp_path / "ct", shape=SIX_MM_SLICES)
     template = Template(structures=["Lungs", {"name": "Cor", "source": "Heart"}, {"name": "GTV", "empty": True}])

@@ -48,6 +48,7 @@ def clinics_file(path, scan, rois, *, first_name=None, **attributes):
     return path
 
 
+@pytest.mark.slow
 def test_one_set_holds_the_clinics_rois_unchanged_and_ours_beside_them(tmp_path, capsys):
     scan = read_scan(write_phantom(tmp_path / "ct", shape=(52, 100, 100)))
     middle = scan.stack.to_index((80, 30, 0)).round()

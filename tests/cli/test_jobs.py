@@ -94,6 +94,7 @@ def test_a_skipped_phase_is_retried_only_by_its_id(run, tmp_path):
     assert "is queued" in run("jobs retry 3 --config FILE")
 
 
+@pytest.mark.slow
 def test_retrying_a_job_whose_approved_set_has_come_back_asks_first(run, monkeypatch, tmp_path):
     with JobLog.existing(tmp_path / "copy/contournode-data/jobs.sqlite").write() as session:
         session.add(

@@ -29,6 +29,7 @@ EXPECTED = {  # volume in ml, centre in mm, HU
 ROWS_AND_COLUMNS = {"HFS": "LP", "FFS": "RP", "HFP": "RA", "FFP": "LA"}  # PS3.3 C.7.3.1.1.2, seen from the table's foot
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("position", "holes"), [("HFS", "keyhole"), ("FFS", "nested"), ("HFP", "keyhole"), ("FFP", "nested")]
 )
@@ -52,6 +53,7 @@ def test_each_structure_has_its_stated_volume_place_and_density(capsys, tmp_path
     assert len(ring.ContourSequence) == (20 if holes == "keyhole" else 40)
 
 
+@pytest.mark.slow
 def test_it_is_sent_ct_first_and_other_readers_accept_it(capsys, tmp_path):
     folder = tmp_path / "phantom"
     with PlanningSystem() as tps:
@@ -67,6 +69,7 @@ def test_it_is_sent_ct_first_and_other_readers_accept_it(capsys, tmp_path):
     assert not ring[row - 5 : row + 5, column - 5 : column + 5].any()
 
 
+@pytest.mark.slow
 def test_two_phantoms_in_one_destination_folder_are_both_whole(capsys, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "node.toml").write_text('[[destinations]]\nfolder = "out"')

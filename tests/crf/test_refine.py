@@ -40,6 +40,7 @@ def test_it_matches_the_brute_force_crf(shape, spacing_mm, k, backend):
     assert foreground_agreement(refined, exact) > 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [1, 2, 10])
 def test_smoothness_is_exact_where_every_voxel_is_unsure(steps):
     random = torch.Generator().manual_seed(0)
@@ -59,6 +60,7 @@ def test_it_matches_pydensecrf_where_most_voxels_are_sure(k):
     assert_close_to(reference, refined, logits, 0.15)
 
 
+@pytest.mark.slow
 @each_backend
 def test_each_group_is_a_crf_of_its_structures_against_everything_else(backend):
     logits, hu = scene()
@@ -141,6 +143,7 @@ def test_a_structure_that_is_nowhere_or_everywhere_is_left_alone(logit):
     assert torch.equal(refine_heart(heart, torch.zeros_like(heart), kernels()), heart)
 
 
+@pytest.mark.slow
 def test_an_absent_structure_does_not_disturb_its_group():
     logits, hu = scene()
     logits[3] = -1000

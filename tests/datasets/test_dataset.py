@@ -96,6 +96,7 @@ def test_patients_mixed_in_one_folder_are_paired_by_their_uids(export, build, tm
     assert all(np.array_equal(patients[f"P{number}"].read().hu, tiny_hu(number)) for number in range(3))
 
 
+@pytest.mark.slow
 def test_each_bad_patient_is_reported_and_skipped(export, build):
     write_patient(export / "good", "A", 0)
     write_patient(export / "copy", "B", 0)
@@ -167,6 +168,7 @@ def test_label_maps_take_the_place_of_structure_sets(export, build, tmp_path):
     assert patients["A"].read().masks["A_LAD"].sum() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "expected"), [("eclipse-breast", {"Body", "Heart", "Lung_L"}), ("raystation-phantom", {"Body"})]
 )
@@ -185,6 +187,7 @@ def test_vendors_structure_sets(export, build, name, expected):
     assert set(build()[1][dataset.PatientID].structures) == expected
 
 
+@pytest.mark.slow
 def test_the_split_holds_when_patients_come_and_go(export, build, tmp_path):
     def splits(*options):
         return {name: patient.split for name, patient in build(*options)[1].items()}

@@ -31,6 +31,7 @@ def stored(tmp_path):
     return tmp_path / "set"
 
 
+@pytest.mark.slow
 def test_it_is_read_and_evaluated(stored, tmp_path, capsys):
     for seed, patient in enumerate(read_index(stored).patients):
         data = patient.read()

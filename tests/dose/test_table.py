@@ -32,6 +32,7 @@ def measure(tmp_path):
     return measured
 
 
+@pytest.mark.slow
 def test_the_analytical_set_of_nelms_and_others():
     folder, misses = shared_data("dose/analytical"), []
     metrics = ["Mean[Gy]", "D99%[Gy]", "D95%[Gy]", "D5%[Gy]", "D1%[Gy]", "D0.03cc[Gy]"]
@@ -203,6 +204,7 @@ def test_the_command_prints_and_writes_a_private_report_in_which_text_stays_text
     assert "not an RTDOSE" in run(capsys, "dose", dose, structures, status=1).err
 
 
+@pytest.mark.slow
 def test_the_command_runs_without_torch(tmp_path):
     files = write_structures(tmp_path / "s", {"Box": box()}), write_dose(tmp_path / "d")
     code = "import sys; sys.modules['torch'] = None; from contournode.cli.main import main; main()"

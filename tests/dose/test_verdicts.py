@@ -252,6 +252,7 @@ def test_a_small_structure_says_when_its_range_reaches_past_the_limit(check):
     assert [each["range_crosses_limit"] for each in check.table.checks_as_json()] == [True, True, False]
 
 
+@pytest.mark.slow
 def test_conformity_of_a_sphere_in_a_dose_that_falls_with_distance(check):
     """50 Gy reaches 12 mm from the centre, and 25 Gy 22 mm. At 20 mm from the 10 mm sphere there are 5 Gy."""
     sphere = [circle(np.sqrt(100 - z * z), z) for z in np.arange(-9.5, 10)]

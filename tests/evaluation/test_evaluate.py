@@ -73,6 +73,7 @@ def test_a_report_that_was_edited_is_not_replaced(tmp_path, capsys):
     assert (tmp_path / "report/scores.csv").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_the_report(thorax, model, tmp_path, capsys):
     write_patient(tmp_path / "not-a-thorax", HOSTILE, 0, {"Heart": MIDDLE}, sex="F")
     run(capsys, "dataset", thorax[0], tmp_path / "not-a-thorax", "-o", tmp_path / "set", "--test", "*")
@@ -104,6 +105,7 @@ def test_the_report(thorax, model, tmp_path, capsys):
     assert {row["patient"] for row in rows} == {"PHANTOM", f"'{HOSTILE}"} and "-5.0" in {r["shift_z_mm"] for r in rows}
 
 
+@pytest.mark.slow
 def test_a_finer_label_map_in_another_orientation_is_scored_and_recorded(thorax, model, tmp_path, capsys):
     _, scan, rois = thorax
     fine = Grid.centred(GRID.corners_mm().mean(axis=0), (5, 1.6, 1.6), (62, 256, 256))
@@ -150,6 +152,7 @@ def test_the_bundled_models_public_patients_are_refused(tmp_path, capsys, folder
     assert f"tuned on {patient_id}" in evaluate(capsys, tmp_path, "--model", "bundled", status=1)
 
 
+@pytest.mark.slow
 def test_wrong_usage_is_explained(model, tmp_path, capsys):
     assert "contournode dataset" in evaluate(capsys, tmp_path, status=2)
     write_patient(tmp_path / "export", "A", 0)
@@ -163,6 +166,7 @@ def test_wrong_usage_is_explained(model, tmp_path, capsys):
     assert evaluate(capsys, tmp_path, "--model", model, status=1).startswith("A: ")
 
 
+@pytest.mark.slow
 def test_the_exit_status_follows_the_verdict_and_dose_is_compared(thorax, tmp_path, capsys):
     folder, scan, _ = thorax
     grid = {"heights_mm": range(-250, 201, 50), "spacing_mm": (50, 50), "shape": (11, 11), "PatientID": "PHANTOM"}
@@ -192,6 +196,7 @@ def test_the_exit_status_follows_the_verdict_and_dose_is_compared(thorax, tmp_pa
     assert [row["verdict"] for row in verdicts] == ["pass", "fail", "pass", "too few patients"]
 
 
+@pytest.mark.slow
 def test_every_structure_in_service_is_scored_in_one_run(thorax, tmp_path, capsys):
     _, scan, _ = thorax
     pipeline = Pipeline(ContouringConfig())

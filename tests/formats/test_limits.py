@@ -45,6 +45,7 @@ def test_an_oversized_file_is_refused(tmp_path):
         read_scan(files)
 
 
+@pytest.mark.slow
 def test_headers_that_claim_a_huge_volume_are_refused_before_it_is_allocated(tmp_path):
     with pytest.raises(UnsafeScanError, match="65535 x 65535"):
         make_scan(tmp_path, Rows=65535, Columns=65535)

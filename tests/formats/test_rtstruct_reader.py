@@ -106,6 +106,7 @@ def test_a_file_cut_short_among_its_contours_is_refused(scan, foreign, lengths):
             read_rois(path, scan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["eclipse-breast", "raystation-phantom", "mim-mock"])
 def test_vendors_files(tmp_path, name):
     path = shared_data(f"vendor-rtstructs/{name}.dcm")

@@ -69,6 +69,7 @@ def test_contours_lie_on_their_images_and_read_back(tmp_path, orientation, holes
     assert np.array_equal(read_masks(path, scan)["Heart"][is_clear], probability[is_clear] > 0.5)
 
 
+@pytest.mark.slow
 def test_the_file_is_valid_in_both_vrs(tmp_path, monkeypatch):
     scan = replace(make_scan(tmp_path / "ct"), notes=("A note.",))
     rois = [Roi(structure, SQUARE[0].contours, "Partial. " * 200) for structure in STRUCTURES.values()]

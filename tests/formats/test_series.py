@@ -238,6 +238,7 @@ def test_an_empty_or_absent_folder(tmp_path):
         files_in(tmp_path / "absent")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "syntax", [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.JPEGLosslessSV1]
 )

@@ -110,6 +110,7 @@ def test_a_step_as_small_as_breathing_makes_is_no_seam(tmp_path, thorax):
     assert np.array_equal(read_scan(write_series(tmp_path, STACK, hu)).hu, hu.clip(-1024))
 
 
+@pytest.mark.slow
 def test_a_run_of_slices_in_reverse_order_makes_the_scan_partial(tmp_path):
     scan = read_image(shared_data("varied/Lung_Dx-A0001/ct"))
     assert not scan.has_gaps

@@ -19,6 +19,7 @@ def warped(values, phase, *, order):
     return map_coordinates(values, indices, order=order, mode="nearest")
 
 
+@pytest.mark.slow
 def test_warped_atlases_in_other_places_are_brought_onto_the_scan(tmp_path, capsys):
     hu, lungs, grid = thorax_with_lungs((6, 5, 5))
     for name, phase in {"A": 0, "B": 1, "held-out": 2}.items():

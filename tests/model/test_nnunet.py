@@ -85,6 +85,7 @@ def test_every_orientation_gives_the_array_that_nnunet_reads(tmp_path):
             assert torch.equal(orientation.to_grid(orientation.from_grid(ours)), ours)
 
 
+@pytest.mark.slow
 def test_the_sides_are_right_only_with_the_true_orientation(results, tmp_path, capsys):
     assert json.loads((results / "plans.json").read_text())["transpose_forward"] != [0, 1, 2]
     printed = imported(capsys, results, tmp_path / "true")
@@ -95,6 +96,7 @@ def test_the_sides_are_right_only_with_the_true_orientation(results, tmp_path, c
     assert max(lung_dice(tmp_path / "mirrored")) < 0.3
 
 
+@pytest.mark.slow
 def test_one_config_line_puts_it_into_the_pipeline(results, tmp_path, capsys):
     imported(capsys, results, tmp_path / "lungs")
     (tmp_path / "node.toml").write_text('[contouring]\ncardiac_substructures = false\nthoracic_model = "lungs"\n')

@@ -1,6 +1,7 @@
 import subprocess
 
 import numpy as np
+import pytest
 from scipy import ndimage
 
 from contournode.formats.dicom.series import read_scan
@@ -11,6 +12,7 @@ from tests.needs import debian_tool
 COARSE = (52, 128, 128)
 
 
+@pytest.mark.slow
 def test_the_phantom_is_a_valid_ct_of_an_adult_with_the_heart_on_the_left(tmp_path):
     files = write_phantom(tmp_path / "new", shape=COARSE)
     assert subprocess.run([debian_tool("dciodvfy"), files[0]], capture_output=True).stderr.split() == [b"CTImage"]

@@ -76,6 +76,7 @@ def test_only_the_models_that_are_needed_run_and_tiles_change_nothing(hu, tmp_pa
     assert np.array_equal(result["Coils"].mask, COILS)
 
 
+@pytest.mark.slow
 def test_what_failed_validation_is_withheld_and_an_unevaluated_model_is_named(hu, tmp_path):
     bands_hu, scores = {"Coils": COILS_HU, "GTVp": SEEDS_HU}, {"Coils": 0.9, "GTVp": 0.02}
     folder = write_density_model(tmp_path / "tuned", bands_hu, validation_dice=scores)
@@ -88,6 +89,7 @@ def test_what_failed_validation_is_withheld_and_an_unevaluated_model_is_named(hu
     assert "failed validation for GTVp" in finding.detail and "unevaluated" in finding.detail
 
 
+@pytest.mark.slow
 def test_an_evaluated_model_is_not_named_and_its_test_scores_decide(hu, tmp_path):
     rows = [
         Accuracy(cohort="test", structure=name, patients=5, dice=dice, hd95_mm=1, mda_mm=1)
@@ -163,6 +165,7 @@ def test_stages_that_disagree_raise_a_flag(hu, tmp_path):
     assert [flag.structure for flag in result.flags if "disagree" in flag.message] == ["Lung_L"]
 
 
+@pytest.mark.slow
 def test_a_model_folder_of_the_first_release_gives_what_it_gave(hu):
     result = contour(hu, ["Seeds"], thoracic_model=Path(__file__).parents[1] / "model" / "first_release")
     assert result.model_version.split("+")[0] == "first_release-7a287d53"

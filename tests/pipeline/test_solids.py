@@ -104,6 +104,7 @@ def test_neighbours_unite_without_a_crack():
     assert left.within(prism(square(10, 40) + np.array([0, 30]), range(33))).contours() == ()
 
 
+@pytest.mark.slow
 @given(blobs((2, 24, 24)), blobs((2, 24, 24)))
 def test_ragged_shapes_subtract_as_their_masks_do_and_can_be_written(first, second):
     stack = make_stack((0, 3), rows=24, columns=24, spacing_mm=(1, 1))

@@ -61,6 +61,7 @@ def verdicts(result):
     return {row["structure"]: row["verdict"] for row in result["scans"][0]["structures"]}
 
 
+@pytest.mark.slow
 def test_the_same_contours_pass_and_each_run_has_its_own_dated_report(boxes, capsys):
     first, second = qa(capsys), qa(capsys)
     assert (verdicts(first), first["changed"]) == ({"Heart": "pass", "Esophagus": "pass"}, [])
@@ -71,6 +72,7 @@ def test_the_same_contours_pass_and_each_run_has_its_own_dated_report(boxes, cap
     assert len(list(Path("contournode-data/qa").iterdir())) == 3
 
 
+@pytest.mark.slow
 def test_a_shift_of_one_pixel_fails_unless_the_limits_allow_it(boxes, capsys):
     boxes["Heart"] = np.add(BOX, (0, 1))
     result = qa(capsys, status=3)
@@ -94,6 +96,7 @@ def test_the_usual_limits_allow_the_spur_that_rounding_makes_and_no_longer_one(r
     assert Tolerances(default=USUAL_TOLERANCE).missed_by("VBs", measure(before, today, stack)) == missed
 
 
+@pytest.mark.slow
 def test_a_lost_structure_fails_and_a_new_one_is_unknown(boxes, capsys):
     boxes["Liver"] = BOX
     assert qa(capsys, status=3)["verdict"] == "unknown"
@@ -103,6 +106,7 @@ def test_a_lost_structure_fails_and_a_new_one_is_unknown(boxes, capsys):
     assert "Heart" in printed.out and "for Heart;" in printed.err
 
 
+@pytest.mark.slow
 def test_a_scan_that_is_now_refused_fails_and_replaces_no_baseline(boxes, capsys):
     boxes.clear()
     assert qa(capsys, status=3)["verdict"] == "fail"
@@ -118,6 +122,7 @@ def test_a_scan_that_cannot_be_compared_is_unknown_and_the_rest_are_tested(boxes
     assert [scan["verdict"] for scan in qa(capsys, status=3)["scans"]] == ["unknown", "pass"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["version", "weights", "config", "device", "precision"])
 def test_the_report_names_what_changed(boxes, capsys, monkeypatch, part):
     folder = Path(shutil.copytree(BUNDLED / "thoracic", "model"))

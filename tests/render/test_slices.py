@@ -42,6 +42,7 @@ def look(slices, plane_name, point_mm, window="soft"):
     return grey, pixels_mm + np.array([left, top]), lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orientation", ORIENTATIONS)
 def test_image_and_outline_hang_radiologically_however_the_patient_lay(tmp_path, orientation):
     slices = slices_of(tmp_path, scene_images(orientation))
@@ -54,6 +55,7 @@ def test_image_and_outline_hang_radiologically_however_the_patient_lay(tmp_path,
         assert empty == []
 
 
+@pytest.mark.slow
 def test_slices_of_uneven_pitch_keep_their_true_heights(tmp_path):
     slices = slices_of(tmp_path, scene_images(z_mm=[*range(-36, 0, 6), *range(0, 30, 2)]))
     grey, pixels_mm, ([outline], *_) = look(slices, "coronal", BALL_MM)
@@ -66,6 +68,7 @@ def slices(tmp_path_factory):
     return slices_of(tmp_path_factory.mktemp("scene"), scene_images())
 
 
+@pytest.mark.slow
 def test_a_keyhole_is_drawn_as_a_hole_without_its_channel(slices):
     _, _, (_, lines, _) = look(slices, "axial", (*PIPE_MM, -15))
     radii_mm = [np.linalg.norm(line - PIPE_MM, axis=1) for line in lines]
@@ -92,6 +95,7 @@ def test_there_is_no_slice_past_the_last(slices):
         slices.png("axial", 25, WINDOWS["soft"])
 
 
+@pytest.mark.slow
 def test_a_long_scan_of_fine_pixels_gives_a_picture_of_bounded_size(tmp_path):
     scan = make_scan(tmp_path, make_stack(range(0, 400, 5), spacing_mm=(0.1, 0.1)))
     assert max(look(Slices(scan, []), "coronal", (0, 0, 0))[0].shape) == MAX_PICTURE_PIXELS

@@ -11,6 +11,7 @@ from tests.service.peers import associate, series, store
 from tests.service.rigs import LONG, QUIET, is_made_from
 
 
+@pytest.mark.slow
 def test_a_series_is_queued_after_the_quiet_time_and_not_before(bench):
     images = series()
     bench.send(images)
@@ -20,6 +21,7 @@ def test_a_series_is_queued_after_the_quiet_time_and_not_before(bench):
     assert (bench.state(images), bench.job(images)["images"]) == ("queued", 8)
 
 
+@pytest.mark.slow
 def test_a_slow_sender_holds_its_series_open(bench):
     images = series()
     association = associate(bench.port)
@@ -32,6 +34,7 @@ def test_a_slow_sender_holds_its_series_open(bench):
     assert (bench.state(images), bench.job(images)["images"]) == ("queued", 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("request_kind", ["echo", "another series"])
 def test_an_association_that_goes_on_to_other_requests_lets_its_series_go(bench, request_kind):
     images, others = series(), series()
@@ -48,6 +51,7 @@ def test_an_association_that_goes_on_to_other_requests_lets_its_series_go(bench,
     assert bench.state(images) == "done" and is_made_from(bench.job(images), images)
 
 
+@pytest.mark.slow
 def test_one_association_for_each_image_makes_one_job(bench):
     images = series()
     for image in images:
@@ -58,6 +62,7 @@ def test_one_association_for_each_image_makes_one_job(bench):
     assert [event["state"] for event in job["timeline"]] == ["receiving", "queued", "contouring", "sending", "done"]
 
 
+@pytest.mark.slow
 def test_interleaved_series_become_separate_jobs(bench):
     first, second = series(6), series(6)
     bench.send([image for pair in zip(first, second, strict=True) for image in pair])
@@ -65,6 +70,7 @@ def test_interleaved_series_become_separate_jobs(bench):
     assert [(bench.state(each), bench.job(each)["images"]) for each in (first, second)] == [("done", 6)] * 2
 
 
+@pytest.mark.slow
 def test_a_gap_is_waited_for_and_can_be_filled(bench):
     images = series(12)
     bench.send(images[:5] + images[6:])
@@ -76,6 +82,7 @@ def test_a_gap_is_waited_for_and_can_be_filled(bench):
     assert bench.state(images) == "done"
 
 
+@pytest.mark.slow
 def test_a_gap_that_never_fills_fails_until_the_operator_allows_it(bench):
     images = series(12)
     bench.send(images[:5] + images[6:])
@@ -90,6 +97,7 @@ def test_a_gap_that_never_fills_fails_until_the_operator_allows_it(bench):
     assert any("15.0 mm" in note for note in bench.job(images)["notes"])
 
 
+@pytest.mark.slow
 def test_an_aborted_transfer_is_not_complete_though_its_slices_are_contiguous(bench):
     images = series()
     bench.send(images[:6], end="abort")
@@ -111,6 +119,7 @@ def test_an_aborted_transfer_is_not_complete_though_its_slices_are_contiguous(be
     assert not bench.job(images)["partial"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pause", [1, LONG], ids=["at once", "after it failed"])
 @pytest.mark.parametrize(("before", "again_from"), [(6, 0), (6, 6), (8, 7)], ids=["whole", "the rest", "nothing new"])
 def test_sending_again_mends_an_aborted_transfer(bench, before, again_from, pause):
@@ -122,6 +131,7 @@ def test_sending_again_mends_an_aborted_transfer(bench, before, again_from, paus
     assert (bench.state(images), bench.job(images)["images"]) == ("done", 8)
 
 
+@pytest.mark.slow
 def test_a_resend_that_stops_short_mends_nothing(bench):
     images = series()
     bench.send(images[:6], end="abort")
@@ -130,6 +140,7 @@ def test_a_resend_that_stops_short_mends_nothing(bench):
     assert bench.state(images) == "failed"
 
 
+@pytest.mark.slow
 def test_images_from_before_a_break_do_not_mend_it(bench):
     images = series(12)
     bench.send(images[4:8], end="abort")
@@ -161,6 +172,7 @@ def test_a_release_does_not_excuse_the_abort_of_a_parallel_association(bench):
     assert bench.state(images) == "failed"
 
 
+@pytest.mark.slow
 def test_an_image_by_image_sender_that_breaks_off_inside_an_image_is_noticed(bench):
     images = series()
     for image in images[:5]:
@@ -183,6 +195,7 @@ def test_an_image_by_image_sender_that_breaks_off_inside_an_image_is_noticed(ben
     assert not list(bench.data.scratch.iterdir())
 
 
+@pytest.mark.slow
 def test_an_aborted_resend_leaves_a_finished_job_alone(bench):
     images = series()
     bench.send(images)
@@ -193,6 +206,7 @@ def test_an_aborted_resend_leaves_a_finished_job_alone(bench):
     assert bench.job(images) == before
 
 
+@pytest.mark.slow
 def test_localizers_and_dose_reports_are_stored_and_change_nothing(bench):
     images = series()
     localizer = another_instance(

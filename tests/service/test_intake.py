@@ -15,6 +15,7 @@ def slices_in_result(job):
     return len(dcmread(job["rtstruct_file"]).ROIContourSequence[0].ContourSequence)
 
 
+@pytest.mark.slow
 def test_late_slices_give_a_result_that_says_what_it_replaces(bench):
     images = series()
     bench.send(images[:6])

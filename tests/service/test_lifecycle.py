@@ -37,6 +37,7 @@ def tps(bench):
     tps.take_all()
 
 
+@pytest.mark.slow
 def test_a_job_is_contouring_for_as_long_as_the_worker_has_it(bench):
     bench.send(images := series(3, SeriesDescription="hold"))
     bench.pass_time(QUIET)

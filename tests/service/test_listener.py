@@ -52,6 +52,7 @@ def test_dcmtk_gets_an_echo(bench):
     assert dcmtk("echoscu", bench.port).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("syntax", STORESCU_OPTIONS, ids=lambda syntax: syntax.keyword)
 def test_dcmtk_can_send_each_syntax(bench, tmp_path, syntax):
     images = make_images(make_stack(rows=32, columns=32))
@@ -116,6 +117,7 @@ def test_a_request_of_another_service_aborts_the_association(bench):
     assert not list(bench.data.scratch.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("character_set", [b"ISO_IR 192", b"ISO IR 192", b"NO SUCH CS"])
 def test_bytes_are_stored_as_received(bench, tmp_path, monkeypatch, character_set):
     images = series(SpecificCharacterSet="ISO_IR 192", PatientName="Muñoz^王")
@@ -173,6 +175,7 @@ def test_a_disk_that_turns_read_only_answers_a700_and_the_series_is_not_complete
     assert bench.state(images) == "failed"
 
 
+@pytest.mark.slow
 def test_a_full_disk_answers_a700_and_the_series_is_not_complete(bench, monkeypatch):
     images = series()
     association = associate(bench.port)
@@ -204,6 +207,7 @@ def test_an_image_without_a_series_is_refused_and_fails_the_rest(bench):
     assert "Series Instance UID" in bench.job(images)["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("syntax", ["-xe", "-xd"], ids=["large", "inflates to large"])
 def test_an_image_past_the_size_limit_is_refused_in_little_memory(bench, tmp_path, syntax):
     huge = another_instance(series()[0], PixelData=bytes(limits.MAX_SINGLE_FRAME_BYTES + 2))
@@ -385,6 +389,7 @@ def test_stalled_clients_block_no_one(bench):
         assert is_closed(stalled[0])
 
 
+@pytest.mark.slow
 def test_associations_are_limited(tmp_path, caplog):
     with Bench(tmp_path, listener="max_associations = 1") as bench:
         first = associate(bench.port)
@@ -423,6 +428,7 @@ def test_the_time_that_a_slow_disk_takes_is_not_the_senders_idle_time(tmp_path, 
         assert bench.state(images) == "queued"
 
 
+@pytest.mark.slow
 def test_sources_are_checked_by_title_and_address_and_refusals_logged(tmp_path, caplog):
     hosts = {"CTSIM": "localhost", "PACS": "127.0.0.2", "WARD": "127.0.1.0/24"}
     sources = "".join(f'[[sources]]\nae_title = "{title}"\nhost = "{host}"\n' for title, host in hosts.items())

@@ -17,6 +17,7 @@ def send_in_lots(bench, images, size, **options):
     return [status for n in range(0, len(images), size) for status in bench.send(images[n : n + size], **options)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize("refused_first", [True, False])
 def test_a_series_is_not_complete_until_its_refused_images_come(bench, size, refused_first):
@@ -65,6 +66,7 @@ def test_a_refusal_counts_although_the_job_log_had_no_room_for_it(bench, monkeyp
     assert bench.why(images, "count") == ("failed", "lacks_refused", 3)
 
 
+@pytest.mark.slow
 def test_a_done_job_fails_when_more_of_its_series_is_refused_but_not_for_an_echo_or_a_localizer(bench):
     images = series()
     bench.send(images[:6])
@@ -79,6 +81,7 @@ def test_a_done_job_fails_when_more_of_its_series_is_refused_but_not_for_an_echo
     assert bench.state(images) == "failed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("refused_first", "is_changed"), [(True, True), (False, True), (True, False)])
 def test_old_images_do_not_stand_in_for_those_that_were_refused(bench, refused_first, is_changed):
     old = series()

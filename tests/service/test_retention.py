@@ -27,6 +27,7 @@ def expired(bench):
     return images
 
 
+@pytest.mark.slow
 def test_only_finished_jobs_lose_their_images_and_none_its_result(bench):
     done, failed, undelivered, cancelled = series(), series(), series(), series()
     bench.send(done)
@@ -52,6 +53,7 @@ def test_without_its_images_a_job_can_be_resent_but_not_retried(bench, expired):
     assert bench.state(expired) == "done"
 
 
+@pytest.mark.slow
 def test_the_same_series_after_retention_gives_no_second_result(bench, expired):
     first_uid = bench.job(expired)["rtstruct_uid"]
     bench.send(expired)
@@ -63,6 +65,7 @@ def test_the_same_series_after_retention_gives_no_second_result(bench, expired):
     assert bench.job(expired)["replaces_uid"] == first_uid
 
 
+@pytest.mark.slow
 def test_part_of_a_series_after_retention_is_not_taken_for_the_whole(bench, expired):
     bench.send(expired[:6])
     bench.finish(LONG)

@@ -60,6 +60,7 @@ def roi_names(job):
     return [roi.ROIName for roi in dcmread(job["rtstruct_file"]).StructureSetROISequence]
 
 
+@pytest.mark.slow
 def test_with_no_matching_rule_everything_goes_everywhere_and_the_job_has_its_flags(node):
     job = node.job(node.contoured(peers.series(SeriesDescription="trial", SliceThickness=3)))
     assert (job["state"], job["rule"], job["model_version"], places(job)) == (

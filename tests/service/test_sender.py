@@ -36,6 +36,7 @@ def delivery(bench, images, name="tps"):
     return next(each for each in bench.job(images)["deliveries"] if each["destination"] == name)
 
 
+@pytest.mark.slow
 def test_with_no_destination_the_result_lands_in_a_folder(bench):
     images = series()
     bench.send(images)
@@ -44,6 +45,7 @@ def test_with_no_destination_the_result_lands_in_a_folder(bench):
     assert (bench.data.results / kept.name).read_bytes() == kept.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [0x0000, 0x0001, 0x0107, 0x0116, 0x0111, 0xB000, 0xB007, 0xB123])
 def test_a_stored_result_is_done_and_its_association_released(bench, status):
     with PlanningSystem() as tps:
@@ -54,6 +56,7 @@ def test_a_stored_result_is_done_and_its_association_released(bench, status):
         wait_for(lambda: tps.releases == 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
 def test_a_repeated_delivery_has_the_same_bytes_and_keeps_the_name(bench, syntax):
     with PlanningSystem(syntaxes=[syntax]) as tps:
@@ -66,6 +69,7 @@ def test_a_repeated_delivery_has_the_same_bytes_and_keeps_the_name(bench, syntax
     assert "Muñoz^Íñigo".encode("latin-1") in tps.raw[0]
 
 
+@pytest.mark.slow
 def test_retries_back_off_then_fail_and_a_resend_mends_only_what_is_missing(bench):
     down = PlanningSystem()
     with PlanningSystem() as up:
@@ -87,6 +91,7 @@ def test_retries_back_off_then_fail_and_a_resend_mends_only_what_is_missing(benc
     assert (bench.state(images), down.raw) == ("done", up.raw)
 
 
+@pytest.mark.slow
 def test_delivery_resumes_by_itself_after_the_job_has_failed_unless_it_was_dismissed(bench):
     first, second = PlanningSystem(), PlanningSystem()
     toml = "".join(destination(tps.port, name, "give_up_seconds = 0") for name, tps in (("a", first), ("b", second)))
@@ -108,6 +113,7 @@ def test_delivery_resumes_by_itself_after_the_job_has_failed_unless_it_was_dismi
     assert [each.SOPInstanceUID for each in first.received + second.received] == [job["rtstruct_uid"]] * 2
 
 
+@pytest.mark.slow
 def test_a_receiver_that_has_the_ct_already_still_gets_the_result(bench):
     with PlanningSystem() as tps:
         tps.ae._servers[0].bind(evt.EVT_C_STORE, lambda event: tps._keep(event) or 0x0111 * ("Rows" in event.dataset))
@@ -116,6 +122,7 @@ def test_a_receiver_that_has_the_ct_already_still_gets_the_result(bench):
     assert bench.state(images) == "done" and tps.received[-1].Modality == "RTSTRUCT"
 
 
+@pytest.mark.slow
 def test_each_refusal_is_named(bench):
     with PlanningSystem() as full, PlanningSystem(classes=[uid.CTImageStorage]) as ct_only, PlanningSystem() as strict:
         full.status = 0xA700
@@ -148,6 +155,7 @@ def test_an_answer_that_comes_early_is_kept_for_the_request_that_waits_for_it():
         association.release()
 
 
+@pytest.mark.slow
 def test_an_unreachable_destination_times_out_on_connecting(tmp_path):
     # A port whose backlog is full drops new connections in silence, as a firewall does.
     with socket.create_server(("127.0.0.1", 0), backlog=0) as deaf, socket.create_connection(deaf.getsockname()):
@@ -169,6 +177,7 @@ def test_a_destination_that_stops_reading_times_out(tmp_path):
         resume.set()
 
 
+@pytest.mark.slow
 def test_late_slices_during_a_delivery_are_not_overruled_by_its_success(bench):
     images = series()
     with PlanningSystem() as tps:
@@ -185,6 +194,7 @@ def test_late_slices_during_a_delivery_are_not_overruled_by_its_success(bench):
     assert bench.job(images)["replaces_uid"] == tps.received[0].SOPInstanceUID
 
 
+@pytest.mark.slow
 def test_the_ct_is_forwarded_first_and_decompressed_if_need_be(bench):
     images = series()
     pixels = {image.SOPInstanceUID: image.pixel_array for image in images}

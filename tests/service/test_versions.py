@@ -46,6 +46,7 @@ def test_changed_slices_are_never_contoured_with_the_old_ones(bench, is_done, is
     assert not bench.job(old)["partial"] and is_made_from(bench.job(old), new)
 
 
+@pytest.mark.slow
 def test_a_whole_series_with_one_changed_slice_replaces_the_old(bench):
     old = series()
     new = [*old[:4], with_other_pixels(old[4]), *old[5:]]
@@ -72,6 +73,7 @@ def test_a_sender_of_single_images_can_replace_a_series(bench, changed):
     assert bench.state(old) == "done" and is_made_from(bench.job(old), new)
 
 
+@pytest.mark.slow
 def test_two_versions_that_are_sent_at_once_are_not_mixed(bench):
     old = series()
     slow = associate(bench.port)
@@ -104,6 +106,7 @@ def test_a_second_patient_under_the_same_uids_has_a_job_of_their_own(bench, pati
     assert jobs[1]["timeline"][0]["cause"] == "shared_series_uid"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("is_done", "is_rle"), [(False, False), (True, False), (True, True)])
 def test_after_a_corrected_patient_id_a_person_is_told_of_the_earlier_set(bench, is_done, is_rle):
     wrong = series(PatientID="WRONG")
@@ -120,6 +123,7 @@ def test_after_a_corrected_patient_id_a_person_is_told_of_the_earlier_set(bench,
     assert bench.why(wrong, "job") == ("failed", "sent_under_other_patient" if is_done else "other_patient", new["id"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["retry", "resend"])
 def test_acting_on_all_failed_jobs_sends_nothing_more_under_the_wrong_patient(bench, capsys, action):
     wrong = series(PatientID="WRONG")
@@ -139,6 +143,7 @@ def test_part_of_a_series_under_a_corrected_id_is_not_taken_for_the_whole(bench)
     assert bench.jobs(wrong)[1]["cause"] == "mixed_patients"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["nothing", "a wait", "a cancel"])
 def test_forcing_part_of_a_corrected_series_names_the_set_under_the_other_patient(bench, first):
     wrong = series(PatientID="WRONG")
@@ -157,6 +162,7 @@ def test_forcing_part_of_a_corrected_series_names_the_set_under_the_other_patien
     assert (earlier["state"], earlier["cause"]) == ("failed", "sent_under_other_patient")
 
 
+@pytest.mark.slow
 def test_only_one_half_of_a_mixed_series_can_be_forced(bench):
     images = series(10)
     bench.send(images[:5] + under(images[5:], PatientID="OTHER"))
@@ -170,6 +176,7 @@ def test_only_one_half_of_a_mixed_series_can_be_forced(bench):
     assert possible == [Action.CONFIRM_PATIENT, Action.CANCEL]
 
 
+@pytest.mark.slow
 def test_a_series_that_mixes_two_patients_is_contoured_for_neither(bench):
     images = series(10)
     bench.send(images[:5] + under(images[5:], PatientID="OTHER"))

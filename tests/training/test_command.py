@@ -52,6 +52,7 @@ def train(capsys, *options, recipe="toy.toml", status=0):
     return run(capsys, "train", recipe, "-o", "run", "--steps", 2, *options, status=status)
 
 
+@pytest.mark.slow
 def test_a_data_set_becomes_a_model_that_one_line_puts_into_service(capsys):
     shutil.rmtree("export/TESS")
     printed = train(capsys, "--data", "set")
@@ -68,6 +69,7 @@ def test_a_data_set_becomes_a_model_that_one_line_puts_into_service(capsys):
     assert not any(b"ANNA" in bytes(path) + path.read_bytes() for path in Path("run").rglob("*.*"))
 
 
+@pytest.mark.slow
 def test_the_cache_alone_trains_without_the_dicom_libraries(capsys):
     train(capsys, "--data", "set", "--prepare-only", "--structures", "Airway, Left Lung")
     shutil.rmtree("export")
@@ -85,6 +87,7 @@ def test_a_patient_whose_files_are_lost_is_reported_and_skipped(capsys):
     assert "BERT is skipped: " in printed and "1 to train on" in printed
 
 
+@pytest.mark.slow
 def test_only_new_patients_and_those_whose_rois_mean_something_else_are_prepared_again(capsys):
     write_patient(Path("export/CARL"), "CARL", 7, {"Lung_L": LEFT, "Pulmo": RIGHT, "Windpipe": MIDDLE})
     train(capsys, "--data", "set", "--prepare-only")
@@ -127,6 +130,7 @@ def test_wrong_usage_is_named(capsys):
     assert "has any of Ventricle_L" in train(capsys, "--data", "set", recipe="cardiac-paper", status=2)
 
 
+@pytest.mark.slow
 def test_training_again_keeps_the_earlier_model_and_the_users_files(capsys):
     train(capsys, "--data", "set")
     weights = Path("run/model/only.safetensors").read_bytes()

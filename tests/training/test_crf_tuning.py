@@ -43,6 +43,7 @@ def test_tuning_needs_a_patient():
         tune_crf(answering(None), [], CPU, lambda: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [["run"], ["run/model", "--data", "set"]])
 def test_the_command_writes_the_parameters_into_the_model(tmp_path, monkeypatch, capsys, arguments):
     monkeypatch.chdir(tmp_path)

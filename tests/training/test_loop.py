@@ -22,6 +22,7 @@ def weights(folder):
     return [path.read_bytes() for path in sorted(folder.glob("*.safetensors"))]
 
 
+@pytest.mark.slow
 def test_a_tiny_run_learns_and_its_folder_segments_a_new_patient(tmp_path):
     recipe = make_recipe(stage_keys(steps=70, learning_rate=0.03, validations=2), validation=["v"])
     folder, reports = run(recipe, CASES, tmp_path)

@@ -16,6 +16,8 @@ from tests.ct_files import write_series
 from tests.training.simulated_mr import errors_mm, simulate_mr
 from tests.training.toys import make_recipe, write_nifti
 
+pytestmark = pytest.mark.slow
+
 GRID = Grid.centred((0, 0, -50), (4, 3, 3), (60, 90, 120))
 HEART_MM = padded([(-40, -70, -115), (80, 25, -20)], 0)
 BREATH_MM = (4, -3, 6)

@@ -40,6 +40,7 @@ def test_the_password_is_the_nodes_own_outlasts_a_restart_and_is_never_logged(se
         assert node.get("/", Authorization=basic(first)).status == 200
 
 
+@pytest.mark.slow
 def test_monitors_need_no_password_on_loopback_and_elsewhere_only_for_the_metrics(served, secure, tmp_path):
     assert [served.get(path, Authorization=None).status for path in ("/healthz", "/metrics")] == [200, 200]
     client = Site(tmp_path, f'host = "0.0.0.0"\ncertificate = "{secure.config.web.certificate}"').app.test_client()

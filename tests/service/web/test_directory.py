@@ -14,6 +14,8 @@ from tests.service.peers import free_port
 from tests.service.web.site import Site, add_account, cheap_hash
 from tests.slapd import BASE, NODE_DN, NODE_PASSWORD, Slapd, password_of
 
+pytestmark = pytest.mark.slow
+
 ANN = "ann", password_of("ann")
 
 
@@ -96,7 +98,6 @@ def test_a_person_who_leaves_the_group_is_signed_out(tmp_path):
         assert bo.open().status_code == 303
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("url", ["url", "plain_url"])
 def test_a_server_that_hangs_is_given_up(tmp_path, url):
     with Slapd(tmp_path) as slapd:

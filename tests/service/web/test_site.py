@@ -183,6 +183,7 @@ def test_a_damaged_image_gives_a_message_and_the_node_goes_on(served):
     assert served.get("/healthz").status == 200
 
 
+@pytest.mark.slow
 def test_contours_are_never_drawn_on_part_of_their_scan(served):
     images = series()
     job = served.submit(images)
