@@ -1,32 +1,37 @@
-"""Having the C library keep freed memory for the rest of a job.
+"""Having the C library keep freed memory, for the rest of a job and for the next one.
 
 By default glibc hands each large block back to the system, and the next one costs a fault for every page. A job frees
-about 6 GB in that way, which on a virtual machine is a third of its time.
+about 6 GB in that way, which on a virtual machine can be a third of its time.
 """
 
 import ctypes
+import mmap
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-# From malloc.h. The usual values are those that glibc reaches by itself once large blocks have been freed.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
-_KEEPING = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_THRESHOLD: 2**25, _MMAP_MAX: 0}
-_USUAL = {_TRIM_THRESHOLD: 2**26, _MMAP_THRESHOLD: 2**25, _MMAP_MAX: 65536}
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # from malloc.h
+_KEEPING = (
+    (_TRIM_THRESHOLD, 2**31 - 1),
+    (_ARENA_MAX, 1),  # so that what one thread frees another can use, which takes 0.5 GB off a job's peak
+    (_MMAP_THRESHOLD, 32 * 2**20),  # an older glibc refuses the next value, and keeps this one
+    (_MMAP_THRESHOLD, 80 * 2**20),  # the few larger blocks would leave holes in the heap
+)
+_MOST_KEPT_BYTES = 2 * 10**9
 
 
 @contextmanager
 def reusing_freed_memory() -> Iterator[None]:
-    """Afterwards the memory is handed back, and the allocator works as usual."""
+    """What an unusually large scan took is handed back afterwards."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)
-    for setting in _KEEPING.items():
+    for setting in _KEEPING:
         libc.mallopt(*setting)
     try:
         yield
     finally:
-        for setting in _USUAL.items():
-            libc.mallopt(*setting)
-        libc.malloc_trim(0)
+        if int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE > _MOST_KEPT_BYTES:
+            libc.malloc_trim(0)

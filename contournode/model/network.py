@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from contournode.anatomy.structures import AIR_HU
 from contournode.errors import UnsafeScanError
-from contournode.geometry.grids import Grid
+from contournode.geometry.grids import Grid, whole
 from contournode.geometry.volume import Volume
 from contournode.model.device import has_fast_bfloat16
 from contournode.model.stage import Stage, Vgg16Architecture
@@ -66,7 +66,7 @@ class Network(nn.Module):
         return channels
 
     def _logits(self, inputs: Tensor) -> Tensor:
-        blank = self.stage.blank_slices
+        blank, inputs = self.stage.blank_slices, inputs.to(self._dtype)
         logits: Tensor = self.unet(functional.pad(inputs, (0, 0, 0, 0, blank, blank)) if blank else inputs)
         return logits[:, :, blank : blank + inputs.shape[2]]
 
@@ -118,15 +118,22 @@ class Network(nn.Module):
         padding = (0, columns, 0, rows, 0, slices)
         padded = replace(grid, shape=(grid.shape[0] + slices, grid.shape[1] + rows, grid.shape[2] + columns))
         hu = functional.pad(image.resample(grid, outside=AIR_HU), padding, value=AIR_HU)[None]
-        channels = self._image_channels(hu)
-        if prior is None:
-            inputs = hu.new_empty((*padded.shape, len(channels)), dtype=self._dtype).movedim(-1, 0)
-        else:
-            inputs = prior.resample(padded, outside=0, dtype=self._dtype)
-        for index, channel in enumerate(channels):
-            inputs[index] = channel[0, 0]
+        channels = [channel.to(self._dtype) for channel in self._image_channels(hu)]
+
+        def inputs(slab: slice) -> Tensor:
+            if prior is None:
+                values = hu.new_empty((*hu[0, 0, slab].shape, len(channels)), dtype=self._dtype).movedim(-1, 0)
+            else:
+                values = prior.resample(padded, box=(slab, *whole(padded.shape)[1:]), outside=0, dtype=self._dtype)
+            for index, channel in enumerate(channels):
+                values[index] = channel[0, 0, slab]
+            return values.movedim(0, -1)[None].movedim(-1, 1)
+
         with torch.autocast("cuda", enabled=hu.is_cuda and self.half_precision):
-            logits = self._logits(inputs.movedim(0, -1)[None].movedim(-1, 1))[0]
+            if isinstance(self.unet, UNet) and self.unet.starts_slice_by_slice and not self.stage.blank_slices:
+                logits = self.unet.from_slabs(inputs, padded.shape, hu.device)[0]
+            else:
+                logits = self._logits(inputs(slice(0, padded.shape[0])))[0]
         return logits[:, : grid.shape[0], : grid.shape[1], : grid.shape[2]]
 
 

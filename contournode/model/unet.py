@@ -1,6 +1,7 @@
 """The 3D U-Net: residual context modules with dropout, deconvolution, and summed deep supervision."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import cast
 
@@ -102,7 +103,7 @@ class UNet(nn.Module):
         levels, normalisation = architecture.levels, architecture.normalisation
         self.is_local = normalisation == "batch"  # instance normalisation needs the whole volume at once
         self._finest_reach = levels[0].kernel[0] // 2
-        self._finest_filters, self._classes = levels[0].filters, classes
+        self._classes = classes
         self.encoder = nn.ModuleList()
         for level in levels:
             # A strided convolution must span its stride, or it would skip slices.
@@ -122,14 +123,28 @@ class UNet(nn.Module):
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, image: Tensor) -> Tensor:
-        skips: list[Tensor] = []
-        features = image.contiguous(memory_format=torch.channels_last_3d)
-        in_slabs = self.is_local and not self.training
-        for level in self.encoder:
-            is_slice_wise = in_slabs and not skips and not self._finest_reach and features.is_cpu
-            features = self._first_in_slabs(features) if is_slice_wise else level(features)
+        return self._from_first_level(self.encoder[0](image.contiguous(memory_format=torch.channels_last_3d)))
+
+    @property
+    def starts_slice_by_slice(self) -> bool:
+        return self.is_local and not self._finest_reach and not self.training
+
+    def from_slabs(self, image: Callable[[slice], Tensor], shape: Shape, device: torch.device) -> Tensor:
+        """If it starts slice by slice, the logits of one image that is made a few slices at a time and never held."""
+        features: Tensor | None = None
+        for slab in slabs_of(shape[0], math.prod(shape), device):
+            part = self.encoder[0](image(slab))
+            if features is None:
+                features = part.new_empty((1, *shape, part.shape[1])).movedim(-1, 1)
+            features[:, :, slab] = part
+        assert features is not None
+        return self._from_first_level(features)
+
+    def _from_first_level(self, features: Tensor) -> Tensor:
+        skips, in_slabs = [], self.is_local and not self.training
+        for level in list(self.encoder)[1:]:
             skips.append(features)
-        skips.pop()
+            features = level(features)
         logits: Tensor | None = None
         for step, head in enumerate(self.heads):
             skip = skips.pop()
@@ -144,12 +159,6 @@ class UNet(nn.Module):
 
     def _step_up(self, step: int, coarse: Tensor, skip: Tensor) -> Tensor:
         features: Tensor = self.localisation[step](torch.cat([self.deconvolutions[step](coarse), skip], dim=1))
-        return features
-
-    def _first_in_slabs(self, image: Tensor) -> Tensor:
-        features = image.new_empty((len(image), *image.shape[2:], self._finest_filters)).movedim(-1, 1)
-        for slab in slabs_of(image.shape[2], image[0, 0].numel(), image.device):
-            features[:, :, slab] = self.encoder[0](image[:, :, slab])
         return features
 
     def _finest_in_slabs(self, coarse_logits: Tensor, coarse: Tensor, skip: Tensor) -> Tensor:

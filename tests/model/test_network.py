@@ -6,7 +6,7 @@ from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
 from contournode.model import network as network_module
 from contournode.model import unet
-from contournode.model.network import Network
+from contournode.model.network import Network, as_prior
 from contournode.model.stage import Stage
 
 LEVELS = [
@@ -111,3 +111,12 @@ def test_a_small_region_is_seen_within_its_view_and_answered_in_its_place():
 def test_a_grid_of_any_shape_is_answered():
     grid = GRID.cropped((slice(0, 7), slice(0, 9), slice(0, 3)))
     assert make_network().predict(Volume(HU[0], GRID), grid).values.shape == (3, 7, 9, 3)
+
+
+@pytest.mark.parametrize("voxels", [1, 1500, 10**6])
+def test_an_input_made_in_slabs_gives_the_answer_of_one_pass(monkeypatch, voxels):
+    network = Network(make_network().stage, 2, has_prior=True).eval()
+    coarse = Volume(torch.randn(3, 8, 8, 8), Grid((1, 1, 1), (4, 4, 4), (8, 8, 8)))
+    whole = network(HU, as_prior(coarse).resample(GRID, outside=0)[None])[0]
+    monkeypatch.setattr(unet, "_VOXELS_AT_ONCE", voxels)
+    assert torch.allclose(network.predict(Volume(HU[0], GRID), GRID, coarse).values, whole, atol=1e-4)
