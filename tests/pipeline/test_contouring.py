@@ -183,6 +183,7 @@ def test_a_scan_that_ends_in_the_heart_has_partial_organs_and_no_substructures(p
     assert list(cut)[:6] == ["Body", *ORGANS]
     for name in ("Lung_L", "Lung_R", "Heart"):
         assert [note.kind for note in cut[name].notes] == [NoteKind.PARTIAL]
+        assert "lower end" in cut[name].notes[0].text
     assert {note.structure: note.kind for note in cut.set_notes}["Ventricle_L"] is NoteKind.LEFT_OUT
     assert cut.is_partial
 

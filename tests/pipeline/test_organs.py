@@ -19,6 +19,7 @@ def test_a_broken_esophagus_is_bridged_and_says_so():
     esophagus = postprocessed({"Esophagus": broken})["Esophagus"]
     assert (pieces(broken), pieces(esophagus)) == (2, 1)
     assert [note.kind for note in esophagus.notes] == [NoteKind.INTERPOLATED]
+    assert "21 mm" in esophagus.notes[0].text
     assert esophagus.volume_ml < 1.1 * broken.volume_ml
 
 

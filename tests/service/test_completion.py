@@ -103,6 +103,7 @@ def test_an_aborted_transfer_is_not_complete_though_its_slices_are_contiguous(be
     bench.send(images[:6], end="abort")
     bench.finish(LONG)
     assert bench.why(images) == ("failed", "cut_off")
+    assert "aborted" in bench.job(images)["reason"]
     with pytest.raises(ContournodeError, match="--allow-gaps"):
         bench.retry(images)
     bench.retry(images, allow_gaps=True)
@@ -147,6 +148,7 @@ def test_images_from_before_a_break_do_not_mend_it(bench):
     bench.send(images[:4])
     bench.finish(LONG)
     assert bench.why(images) == ("failed", "cut_off")
+    assert "aborted" in bench.job(images)["reason"]
     bench.send(images[8:])
     bench.finish()
     assert is_made_from(bench.job(images), images)

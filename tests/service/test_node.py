@@ -60,6 +60,7 @@ def test_after_kill_9_a_restart_finishes_a_job_in_every_state(tmp_path):
             node.wait_for(images, "done")
         assert len(tps.raw) == 4 and tps.raw[1] == tps.raw[0]
         assert node.wait_for(arriving, "failed")["cause"] == "cut_off"
+        assert "stopped during the transfer" in node.job(arriving)["reason"]
         send(node.port, arriving[6:])
         assert node.wait_for(arriving, "done")["images"] == 8
 

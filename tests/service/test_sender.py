@@ -85,6 +85,7 @@ def test_retries_back_off_then_fail_and_a_resend_mends_only_what_is_missing(benc
         bench.now += bench.config.destinations[0].give_up_seconds
         bench.deliver()
         assert bench.why(images) == ("failed", "not_delivered")
+        assert "to tps" in bench.job(images)["reason"]
         with down:
             bench.resend(images)
             bench.deliver()

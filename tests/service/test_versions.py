@@ -141,6 +141,7 @@ def test_part_of_a_series_under_a_corrected_id_is_not_taken_for_the_whole(bench)
     bench.send(under(wrong[:6], PatientID="RIGHT"))
     bench.finish(LONG)
     assert bench.jobs(wrong)[1]["cause"] == "mixed_patients"
+    assert "has 2 of its images" in bench.jobs(wrong)[1]["reason"]
 
 
 @pytest.mark.slow

@@ -59,6 +59,7 @@ def test_a_rule_chooses_the_protocol_and_the_page_has_its_verdicts_and_downloads
         "%PDF",
     )
     assert planned.get(f"{planned.page}/report.pdf", Authorization=None).status == 401
+    assert planned.get(f"{planned.page}/dose.csv", Authorization=None).status == 401
     assert planned.get(f"{planned.page}/report.pdf?plan=7").status == 404
 
 
