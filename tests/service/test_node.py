@@ -105,7 +105,7 @@ def running(tmp_path_factory):
 def test_destinations_that_are_down_or_slow_hold_up_no_other(running):
     node, tps = running
     wait_for(lambda: len(tps.raw) == 3)
-    assert "not delivered to down" in node.log
+    wait_for(lambda: "not delivered to down" in node.log)
     assert "delivered to slow" not in node.log  # its first attempt has yet to end
 
 
