@@ -12,6 +12,7 @@ from scipy import ndimage
 from contournode.cores import side_by_side
 from contournode.geometry.grids import Box, Floats, Grid, Lattice, widened
 from contournode.geometry.volume import Volume
+from contournode.pipeline.pieces import Pieces
 from contournode.results import FlagKind, Note
 
 # Fields are clipped here, so that interpolation places a surface by its nearest voxels and not by far, sure ones.
@@ -48,7 +49,12 @@ class Region:
 
     @cached_property
     def points_mm(self) -> Floats:
-        return self.grid.to_patient(np.argwhere(self.mask))
+        """The (x, y, z) of its voxels, in the order of `field[mask]`."""
+        points_mm = np.empty((3, np.count_nonzero(self.mask)))
+        for axis, indices in enumerate(reversed(np.indices(self.mask.shape, sparse=True))):
+            along_mm = indices * self.grid.spacing_mm[2 - axis] + self.grid.origin_mm[axis]
+            points_mm[axis] = np.broadcast_to(along_mm, self.mask.shape)[self.mask]
+        return points_mm.T
 
     @property
     def limits_mm(self) -> Floats:
@@ -59,7 +65,9 @@ class Region:
 
     @cached_property
     def centre_mm(self) -> Floats:
-        return np.asarray(self.points_mm.mean(axis=0))
+        plane = self.mask.sum(axis=0, dtype=np.uint16)
+        counts = np.array([np.count_nonzero(each) for each in self.mask]), plane.sum(axis=1), plane.sum(axis=0)
+        return self.grid.to_patient([along @ np.arange(len(along)) / along.sum() for along in counts])
 
     def as_volume(self) -> Volume:
         return Volume(torch.from_numpy(self.field)[None], self.grid)
@@ -76,7 +84,8 @@ class Region:
         box = bounding_box(self.mask & kept)
         if box is None:
             return None
-        field = np.where(self.mask[box] & ~kept[box], np.float32(-SURE), self.field[box])
+        field = self.field[box].copy()
+        field[self.mask[box] & ~kept[box]] = -SURE
         return replace(self, field=field, grid=self.grid.cropped(box))
 
     def flagged(self, kind: FlagKind, finding: str, z_mm: ArrayLike) -> "Region":
@@ -84,9 +93,8 @@ class Region:
 
     def main_pieces(self, *, least_share: float) -> "Region":
         """Keep the pieces that are at least this share of the largest."""
-        pieces, _ = ndimage.label(self.mask, TOUCHING)
-        sizes = np.bincount(pieces[self.mask])
-        region = self.keeping((sizes >= least_share * sizes.max())[pieces])
+        pieces = Pieces(self.mask, TOUCHING)
+        region = self.keeping(pieces.painted(pieces.sizes >= least_share * pieces.sizes.max()))
         assert region is not None
         return region
 
@@ -97,25 +105,25 @@ class Region:
 
 def holes_in_slices(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
     # Framed and laid end to end, the slices share one outside, which is the first space that is met.
-    framed = np.pad(~mask, ((0, 0), (1, 0), (1, 1)), constant_values=True)
-    spaces, _ = ndimage.label(np.pad(framed.reshape(-1, framed.shape[2]), ((0, 1), (0, 0)), constant_values=True))
-    return np.asarray(spaces[:-1].reshape(framed.shape)[:, 1:, 1:-1] > 1)
+    framed = np.ones(np.add(mask.shape, (0, 2, 2)), bool)
+    framed[:, 1:-1, 1:-1] = ~mask
+    spaces = Pieces(framed.reshape(1, -1, framed.shape[2]), IN_SLICE)
+    return spaces.painted(np.arange(spaces.count + 1) > 1).reshape(framed.shape)[:, 1:-1, 1:-1]
 
 
 def dilated(mask: NDArray[np.bool_], pixels: int = 1, slices: int = 0) -> NDArray[np.bool_]:
     """Dilate by a box. Shifts that double the reach each time are many times quicker than a general filter."""
-    wider = mask
-    for axis, radius in enumerate((slices, pixels, pixels)):
-        reached = 0
-        while reached < radius:
-            # Longer steps would leave gaps beside the edge, where the run so far is cut short.
-            step = min(reached + 1, radius - reached)
-            low, high = ((slice(None),) * axis + (part,) for part in (slice(-step), slice(step, None)))
-            narrower, wider = wider, wider.copy()
-            wider[high] |= narrower[low]
-            wider[low] |= narrower[high]
-            reached += step
-    return wider.copy() if wider is mask else wider
+    radii = slices, pixels, pixels
+    framed = np.zeros(np.add(mask.shape, radii), np.uint8)
+    framed[slices:, pixels:, pixels:] = mask.view(np.uint8)
+    # Each voxel takes in those that follow it. The frame centres their box, and keeps rows and slices apart.
+    flat = framed.ravel()
+    for radius, stride in zip(radii, framed.strides, strict=True):
+        width = 1
+        while (step := min(width, 2 * radius + 1 - width)) > 0:
+            flat[: -step * stride] |= flat[step * stride :]
+            width += step
+    return framed[: mask.shape[0], : mask.shape[1], : mask.shape[2]].view(bool).copy()
 
 
 def eroded(mask: NDArray[np.bool_], pixels: int = 1) -> NDArray[np.bool_]:
