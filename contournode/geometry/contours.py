@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from contournode.anatomy.structures import Structure
 from contournode.geometry.grids import Floats, SliceStack
-from contournode.geometry.polygons import nest, signed_area
+from contournode.geometry.polygons import nest_by_slice
+from contournode.geometry.rings import Rings
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Roi:
     @cached_property
     def regions(self) -> dict[int, list[list[Floats]]]:
         """For each slice, in order: its outlines, each followed by its holes."""
-        return {index: nest(rings) for index, rings in rings_by_slice(self.contours).items()}
+        return nest_by_slice([each.points for each in self.contours], [each.slice_index for each in self.contours])
 
 
 def rings_by_slice(contours: Iterable[Contour]) -> dict[int, list[Floats]]:
@@ -49,10 +50,10 @@ def rings_by_slice(contours: Iterable[Contour]) -> dict[int, list[Floats]]:
 
 def volume_ml(roi: Roi, stack: SliceStack) -> float:
     """The polygons' area on each slice, times the slab that the slice stands for."""
-    areas = np.zeros(stack.shape[0])
-    for index, regions in roi.regions.items():
-        areas[index] = sum(signed_area(ring) for region in regions for ring in region)
-    return float(areas @ stack.thicknesses_mm * np.prod(stack.pixel_spacing_mm)) / 1000
+    if not (nested := [(index, ring) for index, regions in roi.regions.items() for each in regions for ring in each]):
+        return 0.0
+    slices, rings = zip(*nested, strict=True)
+    return float(Rings.of(rings).areas() @ stack.thicknesses_mm.take(slices) * np.prod(stack.pixel_spacing_mm)) / 1000
 
 
 def rasterise(

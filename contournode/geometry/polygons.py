@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from contournode.geometry.grids import Floats
+from contournode.geometry.rings import Rings
 
 _NO_AREA = 1e-6
+_PROBES = 5
 _ROUNDING_SHARE = 0.01  # of a ring's area
 
 
@@ -20,32 +23,49 @@ def signed_area(ring: Floats) -> float:
 
 def nest(rings: Sequence[Floats]) -> list[list[Floats]]:
     """Group rings that do not cross into regions: an outline with positive area, then its holes with negative area."""
-    areas = [signed_area(ring) for ring in rings]
-    if len(rings) == 1 and abs(areas[0]) >= _NO_AREA:
-        return [[rings[0] if areas[0] > 0 else rings[0][::-1]]]
-    regions: list[list[Floats]] = []
-    larger: list[tuple[Floats, list[Floats] | None]] = []  # each ring, and the region that it outlines
-    boxes = np.empty((len(rings), 2, 2))
-    for index in np.argsort(np.abs(areas))[::-1]:
-        if abs(areas[index]) < _NO_AREA:
-            break
-        ring = rings[index]
-        boxes[len(larger)] = low, high = ring.min(axis=0), ring.max(axis=0)
-        earlier = boxes[: len(larger)]
-        near = np.flatnonzero(((earlier[:, 0] < high) & (earlier[:, 1] > low)).all(axis=1))
-        around = (larger[other][1] for other in near[::-1] if _lies_in(ring, larger[other][0]))
-        if (parent := next(around, None)) is None:
-            regions.append([ring if areas[index] > 0 else ring[::-1]])
-            larger.append((ring, regions[-1]))
+    if len(rings) == 1 and abs(area := signed_area(rings[0])) >= _NO_AREA:
+        return [[rings[0] if area > 0 else rings[0][::-1]]]
+    return nest_by_slice(rings, [0] * len(rings)).get(0, [])
+
+
+def nest_by_slice(rings: Sequence[Floats], slices: Sequence[int]) -> dict[int, list[list[Floats]]]:
+    """`nest` for the rings of many slices at once, each given with its slice. The slices come in order."""
+    if not rings:
+        return {}
+    together = Rings.of(rings)
+    areas = together.areas()
+    order = np.lexsort((-np.abs(areas), slices))
+    order = order[np.abs(areas[order]) >= _NO_AREA]
+    around = _smallest_around(together, np.asarray(slices), order)
+    regions: dict[int, list[list[Floats]]] = {}
+    outlined: dict[int | None, list[Floats]] = {}
+    for index, area in zip(order.tolist(), areas[order].tolist(), strict=True):
+        ring = rings[index] if area > 0 else rings[index][::-1]
+        if region := outlined.get(around.get(index)):
+            region.append(ring[::-1])
         else:
-            parent.append(ring if areas[index] < 0 else ring[::-1])
-            larger.append((ring, None))
+            outlined[index] = [ring]
+            regions.setdefault(slices[index], []).append(outlined[index])
     return regions
 
 
-def _lies_in(ring: Floats, other: Floats) -> bool:
-    """By a few points, since a ring may touch the one around it, or the one beside it."""
-    return bool(shapely.contains_xy(shapely.polygons(other), *ring[:: max(1, len(ring) // 5)].T).mean() > 0.5)
+def _smallest_around(rings: Rings, slices: NDArray[np.intp], order: NDArray[np.intp]) -> dict[int, int]:
+    """For each ring that lies in others, the last of those in an `order` that runs from large to small."""
+    if len(set(slices.tolist())) == len(slices):
+        return {}
+    low, high = rings.limits()
+    apart = np.outer(slices, (high.max() - low.min() + 1, 0))  # so that one tree serves all the slices
+    boxes = shapely.box(*(low + apart)[order].T, *(high + apart)[order].T)
+    pairs = shapely.STRtree(boxes).query(boxes)
+    pairs = pairs[:, pairs[1] < pairs[0]]
+    inner, outer = order[pairs[:, pairs[1].argsort()]]
+    is_outer = np.isin(np.arange(len(slices)), outer)
+    shapes = np.empty(len(slices), object)
+    shapes[is_outer] = shapely.polygons(rings.only(is_outer).lines())
+    # By a few points, since a ring may touch the one around it, or the one beside it.
+    probes = rings.points[rings.firsts[inner] + np.outer(range(_PROBES), rings.counts[inner]) // _PROBES]
+    lies_in = shapely.contains_xy(shapes[outer], probes[..., 0], probes[..., 1]).mean(axis=0) > 0.5
+    return dict(zip(inner[lies_in].tolist(), outer[lies_in].tolist(), strict=True))
 
 
 def shape_of(rings: Sequence[Floats]) -> BaseGeometry:

@@ -1,7 +1,5 @@
 """Probabilities to polygons."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -11,6 +9,7 @@ from numpy.typing import NDArray
 
 from contournode.geometry.contours import Contour
 from contournode.geometry.grids import Floats, SliceStack
+from contournode.geometry.rings import Rings
 
 _SIMPLIFY_PIXELS = 0.1
 # Marching squares cuts corners: any ring around whole pixels comes out half a pixel short, whatever its size.
@@ -33,14 +32,14 @@ def trace(
     planes, lines = _zero_lines(_heights(probability))
     if not lines:
         return ()
-    traced = _Rings(np.concatenate([line[:-1] for line in lines]), np.array([len(line) - 1 for line in lines]))
+    traced = Rings.of([line[:-1] for line in lines])
     areas = traced.areas()
     areas += np.sign(areas) * _CUT_CORNERS_PIXELS
     is_kept = np.abs(areas) >= max(_SMALLEST_RING_PIXELS, least_mm2 / float(np.prod(stack.pixel_spacing_mm)))
     if not is_kept.any():
         return ()
     traced, planes = traced.only(is_kept), planes[is_kept]
-    simplified = traced.simplified().with_areas(areas[is_kept])
+    simplified = traced.simplified(_SIMPLIFY_PIXELS).with_areas(areas[is_kept])
     # Where rings pass within a fraction of a pixel, moving them can make them cross. The traced ones never do.
     owners = np.unique(planes, return_inverse=True)[1]
     are_apart = np.asarray(shapely.is_simple(shapely.multilinestrings(simplified.lines(), indices=owners)))[owners]
@@ -86,50 +85,3 @@ def _zero_lines(heights: NDArray[np.float32]) -> tuple[NDArray[np.intp], list[Fl
         lines += found
         planes += [plane] * len(found)
     return np.array(planes), lines
-
-
-@dataclass(frozen=True)
-class _Rings:
-    """Many rings in one array, since a call for each would cost more than the arithmetic."""
-
-    points: Floats
-    counts: NDArray[np.intp]
-
-    def __iter__(self) -> Iterator[Floats]:
-        return iter(np.split(self.points, self._firsts[1:]))
-
-    @property
-    def _firsts(self) -> NDArray[np.intp]:
-        return np.asarray(np.cumsum(self.counts) - self.counts)
-
-    def _chords(self) -> Floats:
-        """From the point before each point to the one after it."""
-        firsts, lasts = self._firsts, self._firsts + self.counts - 1
-        before, after = np.roll(self.points, 1, axis=0), np.roll(self.points, -1, axis=0)
-        before[firsts], after[lasts] = self.points[lasts], self.points[firsts]
-        return after - before
-
-    def areas(self) -> Floats:
-        return np.add.reduceat(self.points[:, 0] * self._chords()[:, 1], self._firsts) / 2
-
-    def lines(self) -> NDArray[np.object_]:
-        return np.asarray(shapely.linearrings(self.points, indices=np.arange(len(self.counts)).repeat(self.counts)))
-
-    def only(self, is_kept: NDArray[np.bool_]) -> "_Rings":
-        return _Rings(self.points[is_kept.repeat(self.counts)], self.counts[is_kept])
-
-    def simplified(self) -> "_Rings":
-        closed = np.insert(self.points, self._firsts + self.counts, self.points[self._firsts], axis=0)
-        lines = np.asarray(shapely.linestrings(closed, indices=np.arange(len(self.counts)).repeat(self.counts + 1)))
-        fewer = shapely.simplify(lines, _SIMPLIFY_PIXELS, preserve_topology=False)
-        lines = np.where(shapely.get_num_points(fewer) > 4, fewer, lines)
-        counts = shapely.get_num_points(lines).astype(np.intp)
-        return _Rings(np.delete(shapely.get_coordinates(lines), np.cumsum(counts) - 1, axis=0), counts - 1)
-
-    def with_areas(self, areas: Floats) -> "_Rings":
-        """Move a ring's points the same small way along their normals, to give back the area that simplifying took."""
-        chords = self._chords()
-        lengths = np.hypot(chords[:, 0], chords[:, 1])
-        distances = 2 * (areas - self.areas()) / np.add.reduceat(lengths, self._firsts)
-        shifts = chords[:, ::-1] * (1, -1) * (distances.repeat(self.counts) / lengths)[:, None]
-        return _Rings(self.points + shifts, self.counts)

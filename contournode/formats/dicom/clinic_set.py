@@ -25,9 +25,10 @@ _UTF8 = "ISO_IR 192"
 class ClinicSet:
     rois: tuple[Roi, ...]  # only those on which the template builds have their contours
     uid: str
-    definitions: Sequence
-    observations: Sequence
-    drawings: bytes  # the value of ROI Contour Sequence, in implicit VR little endian
+    # The values of its three sequences of ROIs, in implicit VR little endian.
+    definitions: bytes
+    observations: bytes
+    drawings: bytes
     last_number: int  # of an ROI or an observation
     scan: Scan  # in a character set that also holds the clinic's names
 
@@ -56,17 +57,22 @@ def read_clinic_set(path: Path, scan: Scan, template: Template | None = None) ->
         values = [element.value for item in (*definitions, *observations) for element in item.iterall()]
         if not all(str(value).isascii() for value in values if not isinstance(value, bytes | Sequence)):
             scan = _able_to_hold(scan, dataset)
-        encoded = DicomBytesIO()
-        encoded.is_implicit_VR = encoded.is_little_endian = True
-        for item in drawings:
-            write_sequence_item(encoded, item, convert_encodings(scan.header.get("SpecificCharacterSet")))
+        defined, observed, drawn = (_encoded(items, scan) for items in (definitions, observations, drawings))
     names = [roi.structure.name for roi in stored if template and _is_an_input(roi.structure, template)]
     # A name that repeats has its ROI number added, and is asked for without.
     placed = read_rois(path, scan, only={*names, *(name.rpartition(" (")[0] for name in names)}) if names else []
     by_name = {roi.structure.name: roi for roi in placed}
     rois = tuple(by_name.get(roi.structure.name) or Roi(roi.structure, ()) for roi in stored)
     uid, last_number = str(optional(dataset, "SOPInstanceUID") or ""), max(numbers, default=0)
-    return ClinicSet(rois, uid, definitions, observations, encoded.getvalue(), last_number, scan)
+    return ClinicSet(rois, uid, defined, observed, drawn, last_number, scan)
+
+
+def _encoded(items: Sequence, scan: Scan) -> bytes:
+    encoded = DicomBytesIO()
+    encoded.is_implicit_VR = encoded.is_little_endian = True
+    for item in items:
+        write_sequence_item(encoded, item, convert_encodings(scan.header.get("SpecificCharacterSet")))
+    return encoded.getvalue()
 
 
 def _is_an_input(roi: Structure, template: Template) -> bool:

@@ -87,6 +87,8 @@ def description(titles: Titles, scan: Scan, model_version: str) -> str:
 
 def text(words: str, length: int = SHORT_TEXT) -> str:
     """Printable ASCII, which reads the same in the CT's character set whatever that is."""
+    if words.isascii() and words.isprintable():
+        return words[:length]
     letters = (letter for letter in unicodedata.normalize("NFKD", words) if not unicodedata.combining(letter))
     return "".join(letter if " " <= letter <= "~" else "?" for letter in letters)[:length]
 

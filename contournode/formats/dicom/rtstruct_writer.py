@@ -5,7 +5,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydicom import Dataset
 from pydicom.uid import RTStructureSetStorage, generate_uid
 
 from contournode import __version__
@@ -23,6 +22,7 @@ from contournode.formats.dicom.derived import (
     set_encoded,
     text,
 )
+from contournode.formats.dicom.elements import item
 from contournode.formats.dicom.files import optional
 from contournode.formats.dicom.scan import ImageReference, Scan
 from contournode.formats.titles import Titles
@@ -48,19 +48,14 @@ def write_rtstruct(
     """
     check_names(rois)
     first = beside.last_number + 1 if beside else 1
-    dataset = dataset_of(
-        **_instance_attributes(scan, model_version, (titles or Titles()).replacing(replaces_uid)),
-        ReferencedFrameOfReferenceSequence=[_frame_of_reference(scan)],
-        StructureSetROISequence=[
-            *(beside.definitions if beside else ()),
-            *(_definition(number, roi, scan, model_version) for number, roi in enumerate(rois, first)),
-        ],
-        RTROIObservationsSequence=[
-            *(beside.observations if beside else ()),
-            *(_observation(number, roi) for number, roi in enumerate(rois, first)),
-        ],
-    )
-    drawings = encode_roi_contours(scan, rois, holes, first)
+    dataset = dataset_of(**_instance_attributes(scan, model_version, (titles or Titles()).replacing(replaces_uid)))
+    images = [_image_item(image) for image in scan.images]
+    definitions = b"".join(_definition(number, roi, scan, model_version) for number, roi in enumerate(rois, first))
+    observations = b"".join(_observation(number, roi) for number, roi in enumerate(rois, first))
+    drawings = encode_roi_contours(scan.stack, images, rois, holes, first)
+    set_encoded(dataset, "ReferencedFrameOfReferenceSequence", _frame_of_reference(scan, images))
+    set_encoded(dataset, "StructureSetROISequence", (beside.definitions if beside else b"") + definitions)
+    set_encoded(dataset, "RTROIObservationsSequence", (beside.observations if beside else b"") + observations)
     set_encoded(dataset, "ROIContourSequence", (beside.drawings if beside else b"") + drawings)
     if predecessor_uid := replaces_uid or (beside and beside.uid):
         dataset.PredecessorStructureSetSequence = [reference(ImageReference(RTStructureSetStorage, predecessor_uid))]
@@ -100,44 +95,45 @@ def _series_number(scan: Scan) -> int:
     return 900 + (int(own) if isinstance(own, int) and 0 <= own < 10**9 else 0)
 
 
-def _frame_of_reference(scan: Scan) -> Dataset:
-    series = dataset_of(
-        SeriesInstanceUID=scan.header.SeriesInstanceUID,
-        ContourImageSequence=[reference(image) for image in scan.images],
+def _image_item(image: ImageReference) -> bytes:
+    return item(
+        ReferencedSOPClassUID=image.sop_class_uid,
+        ReferencedSOPInstanceUID=image.sop_instance_uid,
+        ReferencedFrameNumber=image.frame_number,
     )
-    study = reference(ImageReference(_STUDY_SOP_CLASS, scan.header.StudyInstanceUID))
-    study.RTReferencedSeriesSequence = [series]
-    return dataset_of(FrameOfReferenceUID=scan.header.FrameOfReferenceUID, RTReferencedStudySequence=[study])
 
 
-def _definition(number: int, roi: Roi, scan: Scan, model_version: str) -> Dataset:
-    item = dataset_of(
+def _frame_of_reference(scan: Scan, images: Sequence[bytes]) -> bytes:
+    series = item(SeriesInstanceUID=scan.header.SeriesInstanceUID, ContourImageSequence=b"".join(images))
+    study = item(
+        ReferencedSOPClassUID=_STUDY_SOP_CLASS,
+        ReferencedSOPInstanceUID=scan.header.StudyInstanceUID,
+        RTReferencedSeriesSequence=series,
+    )
+    return item(FrameOfReferenceUID=scan.header.FrameOfReferenceUID, RTReferencedStudySequence=study)
+
+
+def _definition(number: int, roi: Roi, scan: Scan, model_version: str) -> bytes:
+    codes = (item(CodeValue=code[:16], CodingSchemeDesignator=OWN_SCHEME, CodeMeaning=code) for code in roi.codes)
+    return item(
         ROINumber=number,
         ReferencedFrameOfReferenceUID=scan.header.FrameOfReferenceUID,
         ROIName=line(roi.structure.name),
         ROIDescription=text(roi.description),
         ROIGenerationAlgorithm="AUTOMATIC" if roi.contours else "MANUAL",  # a person will draw a placeholder
+        ROIVolume=f"{volume_ml(roi, scan.stack):.3f}" if roi.contours else None,
+        ROIGenerationDescription=line(f"{MAKER} {model_version}") if roi.contours else None,
+        DerivationCodeSequence=b"".join(codes) or None,
     )
-    if roi.contours:
-        item.ROIVolume = f"{volume_ml(roi, scan.stack):.3f}"
-        item.ROIGenerationDescription = line(f"{MAKER} {model_version}")
-    if roi.codes:
-        item.DerivationCodeSequence = [
-            dataset_of(CodeValue=code[:16], CodingSchemeDesignator=OWN_SCHEME, CodeMeaning=code) for code in roi.codes
-        ]
-    return item
 
 
-def _observation(number: int, roi: Roi) -> Dataset:
-    structure = roi.structure
-    item = dataset_of(
+def _observation(number: int, roi: Roi) -> bytes:
+    own = roi.structure
+    code = item(CodeValue=own.code, CodingSchemeDesignator=own.code_scheme, CodeMeaning=line(own.meaning))
+    return item(
         ObservationNumber=number,
         ReferencedROINumber=number,
-        RTROIInterpretedType=structure.interpreted_type,
+        RTROIInterpretedType=own.interpreted_type,
         ROIInterpreter="",
+        RTROIIdentificationCodeSequence=code if own.code else None,
     )
-    if structure.code:
-        code = dataset_of(CodeValue=structure.code, CodingSchemeDesignator=structure.code_scheme)
-        code.CodeMeaning = line(structure.meaning)
-        item.RTROIIdentificationCodeSequence = [code]
-    return item
