@@ -1,6 +1,7 @@
 """Tensors that know where they lie in the patient, and resampling between them."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -117,10 +118,15 @@ def planning_volume(hu: NDArray[np.int16], stack: SliceStack) -> Volume:
     if rows == columns == 1 and len(groups) == len(hu):
         return Volume(values[None], stack)
     slabs = [
-        functional.avg_pool2d(values[group].float().mean(0, keepdim=True), (rows, columns)).round().short()
-        for group in groups
+        pixels_averaged(values[group].float().mean(0, keepdim=True), rows, columns).round().short() for group in groups
     ]
     return Volume(torch.stack(slabs, dim=1), stack.merged(groups, rows, columns))
+
+
+def pixels_averaged(planes: Tensor, rows: int, columns: int) -> Tensor:
+    """The mean of each block of pixels. On a CPU this is several times quicker than `avg_pool2d`."""
+    sums = reduce(torch.add, planes.float().unfold(-2, rows, rows).unbind(-1))
+    return reduce(torch.add, sums.unfold(-1, columns, columns).unbind(-1)) / (rows * columns)
 
 
 def _slice_groups(stack: SliceStack) -> list[slice]:

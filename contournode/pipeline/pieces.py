@@ -14,13 +14,13 @@ from scipy.sparse.csgraph import connected_components
 Mask = NDArray[np.bool_]
 Value = TypeVar("Value", bound=np.generic)
 
-_FACES = ndimage.generate_binary_structure(3, 1)
+FACES = ndimage.generate_binary_structure(3, 1)
 
 
 class Pieces:
     """Numbered from 1, as `ndimage.label` numbers them. In a table with a value for each piece, 0 is the background."""
 
-    def __init__(self, mask: Mask, touching: Mask = _FACES) -> None:
+    def __init__(self, mask: Mask, touching: Mask = FACES) -> None:
         """`touching` is a symmetric 3 x 3 x 3 block of a voxel's neighbours."""
         self._mask = mask
         self._starts, self._stops = starts, stops = _runs(mask)
