@@ -37,7 +37,7 @@ def trachea_to_the_carina(trachea: Region, bronchi: Region, image: Volume, share
 def bronchi_with_the_tracheas_end(bronchi: Region, trachea: Region, shared_mm: float) -> Region:
     """Takes a trachea that runs to the carina."""
     field, grid = _joined(trachea, bronchi)
-    carina_mm = trachea.points_mm[:, 2].min() - grid.spacing_mm[0] / 2
+    carina_mm = trachea.limits_mm[0, 2] - grid.spacing_mm[0] / 2
     return _on_planes(field, grid, grid.heights_mm < carina_mm + shared_mm, bronchi)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 
 from contournode.anatomy.catalogue import Adjustment, AdjustmentKind, Entry, ShapeKind
 from contournode.anatomy.structures import AORTA, CARDIAC, CHAMBERS
@@ -14,7 +13,7 @@ from contournode.pipeline.region import SURE, Region
 from contournode.pipeline.shapes import valves
 from contournode.pipeline.shapes.airways import bronchi_with_the_tracheas_end, trachea_to_the_carina
 from contournode.pipeline.shapes.chest_wall import chest_wall
-from contournode.pipeline.shapes.fields import ShapeError
+from contournode.pipeline.shapes.fields import ShapeError, outside_mm
 from contournode.pipeline.shapes.findings import Findings
 from contournode.pipeline.shapes.heart import around_the_chambers, pulmonary_trunk, with_a_flat_top, without
 from contournode.pipeline.shapes.heart_base import heart_base
@@ -73,7 +72,7 @@ def adjust(entry: Entry, step: Adjustment, found: Findings, skin: Volume) -> Reg
         case AdjustmentKind.KEEP_OUT_OF if other:
             return without(region, other)
         case AdjustmentKind.END_WITH if other:
-            is_above = region.grid.heights_mm >= other.points_mm[:, 2].min() - region.grid.spacing_mm[0] / 2
+            is_above = region.grid.heights_mm >= other.limits_mm[0, 2] - region.grid.spacing_mm[0] / 2
             rest = region.keeping(np.broadcast_to(is_above[:, None, None], region.mask.shape))
         case AdjustmentKind.UNDER_SKIN:
             rest = _under_the_skin(region, skin, step.mm)
@@ -93,7 +92,8 @@ def _under_the_skin(region: Region, skin: Volume, depth_mm: float) -> Region | N
     z, y, x = (slice(-more, size + more) for more, size in zip(margin, region.grid.shape, strict=True))
     grid = region.grid.cropped((z, y, x))
     in_body = skin.resample(grid, outside=SURE)[0].numpy() > 0
-    # The skin lies about half a voxel short of the nearest centre outside it.
-    below_mm = ndimage.distance_transform_edt(in_body, grid.spacing_mm)[own] - min(grid.spacing_mm) / 2
-    deep = replace(region, field=np.minimum(region.field, 2 * (below_mm - depth_mm)).clip(-SURE).astype(np.float32))
-    return region if in_body.all() else deep.keeping(deep.mask)
+    if in_body.all():
+        return region
+    below_mm = outside_mm(~in_body, grid, depth_mm + SURE / 2)[own]
+    deep = replace(region, field=np.minimum(region.field, 2 * (below_mm - depth_mm)).clip(-SURE))
+    return deep.keeping(deep.mask)

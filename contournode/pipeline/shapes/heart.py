@@ -9,8 +9,9 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 
 from contournode.geometry.grids import Grid, box_around
+from contournode.pipeline.pieces import Pieces
 from contournode.pipeline.region import IN_SLICE, SURE, Region, eroded
-from contournode.pipeline.shapes.fields import centres_mm
+from contournode.pipeline.shapes.fields import axes_mm
 
 # Of each chamber. The rest is an appendage's tip or the left atrium's roof, which rise beside the great vessels.
 _HELD_SHARE = 0.91
@@ -46,7 +47,7 @@ def around_the_chambers(
     The top is wrapped round the great vessels' `roots`. It grows into nothing `avoided`, except to hold a chamber.
     """
     flat, step_mm = with_a_flat_top(heart), heart.grid.spacing_mm[0]
-    top_mm = flat.points_mm[:, 2].max()
+    top_mm = flat.limits_mm[1, 2]
     roof_mm = max(np.quantile(chamber.points_mm[:, 2], _HELD_SHARE) for chamber in chambers)
     raised = round(np.clip(roof_mm - top_mm, 0, _MOST_RAISED_MM) / step_mm)
     grid = _grid_up_to(top_mm + raised * step_mm, flat, [*chambers, *roots])
@@ -73,9 +74,8 @@ def around_the_chambers(
 def pulmonary_trunk(artery: Region, aorta: Region) -> Region | None:
     """The part that lies in the pericardium; the branches run behind the aorta."""
     aorta_mm = aorta.points_mm[aorta.points_mm[:, 2] >= aorta.centre_mm[2]].mean(axis=0)
-    grid = artery.grid
-    left_mm, back_mm, _ = np.moveaxis(centres_mm(replace(grid, shape=(1, *grid.shape[1:]))) - aorta_mm, -1, 0)
-    return artery.keeping(np.broadcast_to(back_mm < left_mm.clip(max=_TRUNK_MM), grid.shape))
+    left_mm, back_mm, _ = axes_mm(artery.grid, aorta_mm)
+    return artery.keeping(np.broadcast_to(back_mm < left_mm.clip(max=_TRUNK_MM), artery.grid.shape))
 
 
 def without(region: Region, other: Region) -> Region:
@@ -86,9 +86,9 @@ def without(region: Region, other: Region) -> Region:
 
 def _solid(heart: Region) -> Region:
     """One piece, with no hole and no speck on any plane."""
-    pieces, _ = ndimage.label(heart.mask, IN_SLICE)
-    areas_mm2 = np.bincount(pieces.ravel()) * np.prod(heart.grid.spacing_mm[1:])
-    kept = heart.keeping((areas_mm2 >= min(_LEAST_PIECE_MM2, areas_mm2[1:].max()))[pieces])
+    pieces = Pieces(heart.mask, IN_SLICE)
+    areas_mm2 = pieces.sizes * np.prod(heart.grid.spacing_mm[1:])
+    kept = heart.keeping(pieces.painted(areas_mm2 >= min(_LEAST_PIECE_MM2, areas_mm2.max())))
     assert kept is not None
     return kept.main_pieces(least_share=1).filled()
 
@@ -106,6 +106,7 @@ def _convex_field(held: NDArray[np.bool_], grid: Grid) -> NDArray[np.float32]:
     if not (core := eroded(held[None])[0]).any():
         return np.full(held.shape, -SURE, np.float32)
     sides = ConvexHull(np.argwhere(held & ~core) * grid.spacing_mm[1:], qhull_options="QJ").equations
-    y_mm, x_mm = (np.arange(size) * step for size, step in zip(held.shape, grid.spacing_mm[1:], strict=True))
-    past_mm = (sides[:, 0] * y_mm[:, None, None] + sides[:, 1] * x_mm[:, None] + sides[:, 2]).max(axis=2)
+    x_mm, y_mm, _ = axes_mm(grid, grid.origin_mm)
+    backwards, leftwards, offsets_mm = sides.T[..., None, None]
+    past_mm = (backwards * y_mm + offsets_mm + leftwards * x_mm).max(axis=0)
     return np.asarray((2 * (_PERICARDIUM_MM - past_mm)).clip(-SURE, SURE), np.float32)

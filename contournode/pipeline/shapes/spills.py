@@ -10,7 +10,9 @@ from scipy import ndimage
 
 from contournode.geometry.grids import Floats, Grid, box_around
 from contournode.geometry.volume import Volume
+from contournode.pipeline.pieces import Pieces
 from contournode.pipeline.region import SURE, TOUCHING, Region, dilated
+from contournode.pipeline.shapes.fields import distances_mm, voxels_mm
 from contournode.results import FlagKind
 
 _COARSE_MM = (3, 3, 3)
@@ -30,17 +32,16 @@ def heart_without_spill(heart: Region, parts: Sequence[Region], image: Volume) -
     for part in parts:
         box = box_around(grid, part.grid.corners_mm())
         in_parts[box] |= part.field_on(grid, box) > 0
-    from_parts_mm = ndimage.distance_transform_edt(~in_parts, grid.spacing_mm)
+    from_parts_mm = distances_mm(in_parts, grid, _FAR_MM)
     outer = (heart.field_on(grid) > 0) & (from_parts_mm > _PERICARDIUM_MM)
     hu = ndimage.uniform_filter(image.resample(grid, outside=0)[0].cpu().numpy(), (1, 3, 3))
-    lumps, count = ndimage.label(outer & (hu > _FAT_HU))
-    is_spill = np.bincount(lumps[from_parts_mm > _FAR_MM], minlength=count + 1) * grid.voxel_ml > _MOST_FAR_ML
-    is_spill[0] = False
+    lumps = Pieces(outer & (hu > _FAT_HU))
+    is_spill = lumps.sizes_within(from_parts_mm > _FAR_MM) * grid.voxel_ml > _MOST_FAR_ML
     if not is_spill.any():
         return heart
-    spill = is_spill[lumps]
-    points_mm = grid.to_patient(np.argwhere(spill))
-    if any(_surrounds(grid.to_patient(np.argwhere(lumps == n)), heart.centre_mm) for n in np.flatnonzero(is_spill)):
+    spill, numbers = lumps.painted(is_spill), lumps.painted(np.arange(lumps.count + 1))
+    points_mm = voxels_mm(spill, grid)
+    if any(_surrounds(voxels_mm(numbers == n, grid), heart.centre_mm) for n in np.flatnonzero(is_spill)):
         finding = "It holds fluid or soft tissue all around its chambers, as with a pericardial effusion"
         return heart.flagged(FlagKind.SPREAD, finding, points_mm[:, 2])
     # The lump's rim is blurred with the lung or fat beside it, and would be left as a shell.

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import ndimage
 
 from contournode.geometry.grids import Floats, Grid
-from contournode.pipeline.region import Region
-from contournode.pipeline.shapes.fields import ShapeError, centres_mm, contact_mm, region_from
+from contournode.pipeline.region import SURE, Region
+from contournode.pipeline.shapes.fields import ShapeError, along_mm, contact_mm, outside_mm, region_from
 from contournode.pipeline.shapes.valves import opening_mm
 
 _SPACING_MM = (1.5, 1.5, 1.5)
@@ -65,18 +65,18 @@ def _wall(ventricle: Region, right_ventricle: Region, atrium: Region, aorta: Reg
     to_front *= np.sign(to_front[2])  # the anterior wall is the one nearer the head
     insertion = np.quantile(np.arctan2(septum_mm @ to_front, septum_mm @ to_septum), _INSERTION_QUANTILE)
 
-    grid = Grid.covering(ventricle.points_mm, _SPACING_MM, margin_mm=_WALL_MM)
+    grid = Grid.covering(ventricle.limits_mm, _SPACING_MM, margin_mm=_WALL_MM)
     inside = ventricle.field_on(grid)
     # No wall closes the mitral and aortic openings, so the cavity is carried on through the base.
     blood = (inside > 0) | ndimage.binary_dilation((atrium.field_on(grid) > 0) | (aorta.field_on(grid) > 0))
-    under_surface_mm = np.asarray(ndimage.distance_transform_edt(blood, _SPACING_MM)) - _SPACING_MM[0] / 2
+    under_surface_mm = outside_mm(~blood, grid, _WALL_MM + SURE)
     steps = [-mm * axis[::-1] / _SPACING_MM for mm in _OPENING_STEPS_MM]
     under_surface_mm = np.max([ndimage.shift(under_surface_mm, step, order=0) for step in steps], axis=0)
-    along_mm, septal_mm, front_mm = np.moveaxis((centres_mm(grid) - base_mm) @ np.c_[axis, to_septum, to_front], -1, 0)
+    apical_mm, septal_mm, front_mm = (along_mm(grid, base_mm, way) for way in (axis, to_septum, to_front))
     return _Wall(
         grid,
-        np.minimum(np.minimum(inside, _WALL_MM - under_surface_mm), along_mm),
-        along_mm - _APICAL_FROM * length_mm,
+        np.minimum(np.minimum(inside, _WALL_MM - under_surface_mm), apical_mm),
+        apical_mm - _APICAL_FROM * length_mm,
         np.hypot(septal_mm, front_mm),
         np.degrees(insertion - np.arctan2(front_mm, septal_mm)),
     )
