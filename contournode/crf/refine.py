@@ -1,6 +1,7 @@
 """A fully connected CRF with Potts potentials, solved by mean-field steps (Krähenbühl and Koltun, 2011)."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Literal
 
 import torch
@@ -17,6 +18,7 @@ Backend = Literal["torch", "pydensecrf"]
 
 # No message can lift a label from this far down. Lower ones would give denormal numbers, which are slow.
 _LOWEST_LOG_PROBABILITY = -30.0
+_NEGLIGIBLE_LOGITS = 8  # behind the best label
 
 
 @torch.no_grad()
@@ -48,24 +50,34 @@ def refine(
 
     hu = hu.to(logits.device).contiguous()
     with torch.autocast(logits.device.type, enabled=False):
-        probabilities = _softmax(refined)
+        best, shifts = refined.amax(dim=0), []
         for group in groups:
             channels = [labels.index(name) + 1 for name in group.structures]
             if backend == "pydensecrf":
                 positions = torch.arange(hu.numel(), device=hu.device)
-                unary = _unary(probabilities.flatten(1), channels)
+                unary = _unary(_softmax(refined.flatten(1)), channels)
                 messages = pydensecrf_messages(unary, hu, spacing_mm, group.kernels, parameters.steps)
             else:
-                structures = [probabilities[channel] for channel in channels]
+                structures = _probabilities(refined, best, channels)
                 region = CrfRegion.find(structures, spacing_mm, group.kernels)
                 if region is None:
                     continue
                 positions = flat_index(region.indices, hu.shape)
-                unary = _unary(probabilities.flatten(1)[:, positions], channels)
+                unary = _unary(_softmax(refined.flatten(1)[:, positions]), channels)
                 messages = _mean_field(unary, structures, region, hu, spacing_mm, group.kernels, parameters.steps)
-            for label, channel in enumerate(channels, start=1):
-                refined[channel].view(-1).scatter_add_(0, positions, messages[label] - messages[0])
+            shifts += [(channel, positions, messages[n] - messages[0]) for n, channel in enumerate(channels, start=1)]
+    for channel, positions, shift in shifts:
+        refined[channel].view(-1).scatter_add_(0, positions, shift)
     return refined
+
+
+def _probabilities(logits: Tensor, best: Tensor, channels: list[int]) -> list[Tensor]:
+    """Those of some channels. Most of a volume is far from them all, and needs no softmax."""
+    leading = reduce(torch.maximum, (logits[channel] for channel in channels))
+    positions = (best - leading < _NEGLIGIBLE_LOGITS).flatten().nonzero()[:, 0]
+    probabilities = logits.new_zeros((len(channels), best.numel()))
+    probabilities[:, positions] = _softmax(logits.flatten(1)[:, positions])[channels]
+    return list(probabilities.view(-1, *best.shape))
 
 
 def _softmax(logits: Tensor) -> Tensor:

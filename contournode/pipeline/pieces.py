@@ -49,6 +49,13 @@ class Pieces:
         """The piece of each of the mask's voxels, in the order of `values[mask]`."""
         return self._numbers.repeat(self._stops - self._starts)
 
+    @property
+    def mean_columns(self) -> NDArray[np.float64]:
+        """The column on which each piece is centred."""
+        lengths = self._stops - self._starts
+        middles = self._starts % (self._mask.shape[2] + 1) - 1 + (lengths - 1) / 2
+        return np.asarray(np.bincount(self._numbers, middles * lengths, self.count + 1) / self.sizes.clip(1))
+
     def sizes_within(self, other: Mask) -> NDArray[np.intp]:
         """How many of each piece's voxels lie in another mask."""
         starts, stops = _runs(self._mask & other)

@@ -29,6 +29,7 @@ def test_pieces_are_scipys(share, touching, block):
     pieces, (labels, count) = Pieces(mask, touching), ndimage.label(mask, touching)
     assert pieces.count == count and np.array_equal(pieces.painted(np.arange(count + 1)), labels)
     assert np.array_equal(pieces.owners, labels[mask])
+    assert np.allclose(pieces.mean_columns[1:], ndimage.mean(np.indices(mask.shape)[2], labels, range(1, count + 1)))
     assert np.array_equal(pieces.sizes, np.bincount(labels[mask], minlength=count + 1))
     assert np.array_equal(pieces.sizes_within(other), np.bincount(labels[mask & other], minlength=count + 1))
 

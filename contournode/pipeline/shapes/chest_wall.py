@@ -82,9 +82,9 @@ def chest_wall(
     top = slice(max(planes[-1] - round(_SHOULDER_MM / _SPACING_MM[0]), 0), grid.shape[0])
     shoulder = grid.cropped((top, slice(0, grid.shape[1]), slice(0, grid.shape[2])))
     bones = _shoulder_bones(image, shoulder, is_lung[top], ribs)
-    if box := bounding_box(bones):
-        in_bones = ndimage.uniform_filter(np.where(bones[box], SURE, -SURE), (1, 3, 3))
-        depth_mm[top][box] = np.minimum(depth_mm[top][box], -in_bones)
+    if around := bounding_box(bones):
+        in_bones = ndimage.uniform_filter(np.where(bones[around], SURE, -SURE), (1, 3, 3))
+        depth_mm[top][around] = np.minimum(depth_mm[top][around], -in_bones)
     return region_from(depth_mm, grid).main_pieces(least_share=0.1)
 
 
@@ -96,7 +96,7 @@ def _keep_the_rind(
     thickness_mm: float,
 ) -> None:
     """Lower the depth of all that is not between the rib cage and its margin. Pixels are (sideways, backwards)."""
-    cage_mm, has_lung = _rib_cage_mm(reach_mm), lung.any(axis=(1, 2))
+    cage_mm, has_lung = _rib_cage_mm(reach_mm), np.asarray(lung.any(axis=(1, 2)))
     apex = np.flatnonzero(has_lung)[-1]
     # Below the diaphragm's dome the rind goes on only where the lung still lines the ribs, or does so just above.
     lined = (reach_mm > cage_mm - _OFF_THE_WALL_MM) & has_lung[:, None] & _IS_OUTWARD
@@ -107,19 +107,19 @@ def _keep_the_rind(
     flat_mm = pixels_mm.reshape(2, -1).astype(np.float32)
     depth_mm[~lined.any(axis=1)] = -SURE
     for plane in np.flatnonzero(lined.any(axis=1)):
-        own_mm = depth_mm[plane].reshape(-1)
+        own_mm = depth_mm[plane]
         left = np.flatnonzero(own_mm > -SURE)  # most of a plane is ruled out already
         # Over the apex there is no cavity, and the rind is a cap that ends on all sides.
         ways = slice(0, _OUTWARD_COUNT if plane <= apex else None)
         along_mm = _OUTWARD.T[ways] @ flat_mm.take(left, axis=1)
         past_mm = along_mm - outer_mm[plane, ways, None]
         outside_mm = past_mm.max(axis=0)
-        limits_mm = [own_mm[left], -outside_mm]
+        limits_mm = [own_mm.take(left), -outside_mm]
         if plane <= apex:
             past_cage_mm = (along_mm - cage_mm[plane, ways, None]).max(axis=0) + _RIB_BULGE_MM * by_lung[plane, left]
             past_lining_mm = 0 if lined[plane, ways].all() else outside_mm - past_mm[lined[plane, ways]].max(axis=0)
             limits_mm += [past_cage_mm, 4 - 4 * past_lining_mm]
-        own_mm[left] = reduce(np.minimum, limits_mm)
+        own_mm.put(left, reduce(np.minimum, limits_mm))
 
 
 def _expanded_mm(reach_mm: NDArray[np.floating], by_mm: float) -> NDArray[np.float32]:
@@ -149,8 +149,8 @@ def _reach_mm(mask: NDArray[np.bool_], sideways_mm: Floats, y_mm: Floats) -> NDA
 
 def _first_mm(mask: NDArray[np.bool_], y_mm: Floats) -> Floats:
     """The y of each column's first voxel on each plane, or NaN."""
-    from_the_end = (mask * np.arange(len(y_mm), 0, -1, np.uint16)[:, None]).max(axis=1)
-    return np.append(y_mm, np.nan)[len(y_mm) - from_the_end]
+    from_the_end = (mask * np.arange(len(y_mm), 0, -1, dtype=np.uint16)[:, None]).max(axis=1)
+    return np.asarray(np.append(y_mm, np.nan)[len(y_mm) - from_the_end])
 
 
 def _rib_cage_mm(reach_mm: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -16,7 +16,8 @@ from contournode.anatomy.structures import AIR_HU, AORTA, CHAMBERS
 from contournode.geometry.grids import Box, Floats, Grid, SliceStack, box_around, padded
 from contournode.geometry.volume import Volume
 from contournode.pipeline.position import AERATED_HU
-from contournode.pipeline.region import SURE, Region, bounding_box
+from contournode.pipeline.region import SURE, Region, bounding_box, dilated
+from contournode.pipeline.shapes.fields import distances_mm, voxels_mm
 
 RADIUS_MM = 2.0
 
@@ -33,7 +34,7 @@ _FAR_END_MM = 4
 _STEP_MM = 0.5
 _SMOOTHING_MM = 3.0
 _STEPS = np.array([step for step in product(range(-2, 3), repeat=3) if np.gcd.reduce(step) == 1], np.float32)
-_DIRECTIONS = (_STEPS / np.linalg.norm(_STEPS, axis=1, keepdims=True)).T
+_DIRECTIONS = _STEPS / np.linalg.norm(_STEPS, axis=1, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,22 +134,22 @@ class _HeartSurface:
         solid = np.logical_or.reduce(list(masks.values()))
         probabilities = {name: volume.resample(grid, outside=0)[0].cpu().numpy() for name, volume in evidence.items()}
         chambers = np.logical_or.reduce([masks[name] for name in CHAMBERS])
-        near = ndimage.maximum_filter(chambers | masks[AORTA], round(_SURFACE_BAND_MM / _SEARCH_SPACING_MM[0]) | 1)
+        half_band = round(_SURFACE_BAND_MM / _SEARCH_SPACING_MM[0]) // 2
+        near = dilated(chambers | masks[AORTA], half_band, half_band)
         # One layer inside lets a path squeeze between two structures that the network drew touching.
-        band = near & ~ndimage.minimum_filter(solid, 3)
+        band = near & dilated(~solid, 1, 1)
         for probability in probabilities.values():
             band |= probability > _SEEN
-        self._points_mm = grid.to_patient(np.argwhere(band))
+        self._points_mm = voxels_mm(band, grid)
         self._evidence: dict[str, Floats] = defaultdict(lambda: np.zeros(len(self._points_mm)))
         self._evidence |= {name: probability[band].astype(float) for name, probability in probabilities.items()}
         self._distance_mm = {name: _distances_mm(masks[name], band, grid) for name in CHAMBERS}
         in_lung = hu.resample(grid, outside=AIR_HU)[0].cpu().numpy()[band] < AERATED_HU
         self._toll = 1 + 3 * solid[band] + 5 * in_lung
         self._band = band
-        low_enough = self._points_mm[:, 2] < regions[AORTA].points_mm[:, 2].min() + _ROOT_HEIGHT_MM
+        low_enough = self._points_mm[:, 2] < regions[AORTA].limits_mm[0, 2] + _ROOT_HEIGHT_MM
         self._root = masks[AORTA][band] & low_enough
-        reach_mm = self._points_mm.astype(np.float32) @ _DIRECTIONS
-        self._buried_mm = (reach_mm[chambers[band]].max(axis=0) - reach_mm).min(axis=1)  # within the convex hull
+        self._hull_mm = _along_each_direction_mm(self._points_mm[chambers[band]]).max(axis=1, keepdims=True)
 
     def along_groove(self, artery: Artery, parent: Tube | None) -> dict[str, Tube]:
         evidence = self._evidence[artery.name]
@@ -165,8 +166,10 @@ class _HeartSurface:
         first, last = (round(length_mm / _STEP_MM) for length_mm in _TRUNK_MM)
         if line_mm is None or len(line_mm) <= last + 1:
             return {}
-        lead = own - sum(self._evidence[branch.name] for branch in branches)
-        fork = first + int(np.cumsum(lead[cdist(line_mm[:last], self._points_mm).argmin(axis=1)])[first:].argmax())
+        near = np.flatnonzero(cdist(line_mm[:1], self._points_mm)[0] < _FARTHEST_FROM_ROOT_MM)
+        passed = near[cdist(line_mm[:last], self._points_mm[near]).argmin(axis=1)]
+        lead = own[passed] - sum(self._evidence[branch.name][passed] for branch in branches)
+        fork = first + int(np.cumsum(lead)[first:].argmax())
         parts = {trunk.name: line_mm[: fork + 1], branches[0].name: line_mm[fork:]}
         return {name: self._tube(part_mm, own + onward) for name, part_mm in parts.items()}
 
@@ -176,15 +179,18 @@ class _HeartSurface:
         That fat is a ring, of which one half lies on the heart's outside, and the other deep among its other parts.
         An artery lies deep only at its start, under an atrium's appendage.
         """
-        too_deep_mm = np.maximum(self._buried_mm - _DEEPEST_MM, 0) * (from_start_mm > _UNDER_APPENDAGE_MM)
-        return np.asarray(np.exp(-((np.hypot(np.maximum(apart_mm - _GROOVE_MM, 0), too_deep_mm) / 5) ** 2)))
+        near, groove = np.flatnonzero(apart_mm < _SURFACE_BAND_MM), np.zeros(len(apart_mm))
+        buried_mm = (self._hull_mm - _along_each_direction_mm(self._points_mm[near])).min(axis=0)
+        too_deep_mm = np.maximum(buried_mm - _DEEPEST_MM, 0) * (from_start_mm[near] > _UNDER_APPENDAGE_MM)
+        groove[near] = np.exp(-((np.hypot(np.maximum(apart_mm[near] - _GROOVE_MM, 0), too_deep_mm) / 5) ** 2))
+        return groove
 
     def _line_mm(self, start_mm: Floats | None, evidence: Floats, artery: Artery) -> Floats | None:
         """From the start to the far end of the groove, or past it while the network still sees the artery."""
         if start_mm is None or artery.groove is None:
             return None
         apart_mm = np.maximum(*(self._distance_mm[chamber] for chamber in artery.groove))
-        from_start_mm = np.linalg.norm(self._points_mm - start_mm, axis=1)
+        from_start_mm = cdist([start_mm], self._points_mm)[0]
         groove = self._groove(apart_mm, from_start_mm)
         away_mm = np.where(groove > 0.8 * groove.max(), from_start_mm - self._points_mm[:, 2], -np.inf)
         cost = self._toll / (evidence + 0.04 * groove + 0.004) ** 0.7
@@ -210,7 +216,9 @@ class _HeartSurface:
         apart_mm = cdist(root_mm, self._points_mm[seen])
         if apart_mm.min(initial=np.inf) > _FARTHEST_FROM_ROOT_MM:
             return None
-        return np.asarray(root_mm[(np.exp(-apart_mm / 3) @ evidence[seen]).argmax()])
+        return np.asarray(
+            root_mm[(np.exp(apart_mm / -3, dtype=np.float32) @ evidence[seen].astype(np.float32)).argmax()]
+        )
 
     def _smoothed_mm(self, path: NDArray[np.intp], start_mm: Floats, evidence: Floats) -> Floats:
         points_mm = self._points_mm[path]
@@ -233,10 +241,14 @@ class _HeartSurface:
 
 def _distances_mm(mask: NDArray[np.bool_], band: NDArray[np.bool_], grid: Grid) -> Floats:
     """From each voxel of the band to the mask, up to a reach past which no groove lies."""
-    distances_mm = np.full(mask.shape, np.inf)
+    apart_mm = np.full(mask.shape, np.inf, np.float32)
     if (box := bounding_box(mask, margin=round(_SURFACE_BAND_MM / grid.spacing_mm[0]))) is not None:
-        distances_mm[box] = ndimage.distance_transform_edt(~mask[box], grid.spacing_mm)
-    return np.asarray(distances_mm[band])
+        apart_mm[box] = distances_mm(mask[box], grid, _SURFACE_BAND_MM)
+    return apart_mm[band].astype(float)
+
+
+def _along_each_direction_mm(points_mm: Floats) -> NDArray[np.float32]:
+    return np.asarray(_DIRECTIONS @ points_mm.T.astype(np.float32))
 
 
 def _edges(band: NDArray[np.bool_], chosen: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 
-from contournode.geometry.grids import Floats, Grid, some_points_mm
+from contournode.geometry.grids import Floats, Grid
 from contournode.pipeline.region import SURE, Region, bounding_box
 
 _PER_MM2 = 4  # squared distances are whole numbers of these parts, which is exact for steps of half a millimetre
@@ -35,6 +35,11 @@ def axes_mm(grid: Grid, origin_mm: ArrayLike = 0.0) -> list[Floats]:
 def along_mm(grid: Grid, origin_mm: Floats, direction: Floats) -> Floats:
     """How far each voxel lies from the origin in a direction."""
     return np.asarray(sum(part * axis_mm for part, axis_mm in zip(direction, axes_mm(grid, origin_mm), strict=True)))
+
+
+def boxes_meet(first: Grid, second: Grid) -> bool:
+    (low, *_, high), (other_low, *_, other_high) = first.corners_mm(), second.corners_mm()
+    return bool(np.all(low <= other_high) and np.all(other_low <= high))
 
 
 def distances_mm(mask: NDArray[np.bool_], grid: Grid, reach_mm: float) -> NDArray[np.float32]:
@@ -76,8 +81,9 @@ def surface_mm(region: Region) -> Floats:
     return voxels_mm(outermost(region.mask), region.grid)
 
 
-def voxels_mm(mask: NDArray[np.bool_], grid: Grid) -> Floats:
-    return some_points_mm(mask, grid, at_most=mask.size + 1)
+def voxels_mm(mask: NDArray[np.bool_], grid: Grid, every: int = 1) -> Floats:
+    """The centres of the mask's voxels."""
+    return grid.to_patient(np.column_stack(np.unravel_index(np.flatnonzero(mask)[::every], mask.shape)))
 
 
 def contact_mm(first: Region, second: Region) -> Floats:

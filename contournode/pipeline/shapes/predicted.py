@@ -8,10 +8,12 @@ import numpy as np
 from contournode.anatomy.catalogue import ShapeKind, entry_for
 from contournode.anatomy.structures import AORTA, CORONARIES, can_fit_coronaries
 from contournode.cores import side_by_side
+from contournode.geometry.grids import box_around
 from contournode.geometry.volume import Volume
 from contournode.pipeline.checks.impossible import refuse_wrong_way_round
-from contournode.pipeline.region import Region, regions_from
+from contournode.pipeline.region import SURE, Region, bounding_box, holes_in_slices, regions_from
 from contournode.pipeline.shapes.coronaries import Artery, Coronaries, fit_coronaries
+from contournode.pipeline.shapes.fields import boxes_meet
 from contournode.pipeline.shapes.postprocessing import own_pieces, unbroken
 
 _AORTA_YIELDS = 4  # logits, for each one by which a coronary leads it
@@ -60,16 +62,18 @@ def postprocessed(regions: Mapping[str, Region], spine_x_mm: float | None = None
     for name in shaped.keys() - tubes:
         for tube in tubes:  # a bridge may run through its neighbours
             region = shaped[name]
-            shaped[name] = replace(region, field=np.minimum(region.field, -shaped[tube].field_on(region.grid)))
+            box, field = box_around(region.grid, shaped[tube].grid.corners_mm()), region.field.copy()
+            field[box] = np.minimum(field[box], -shaped[tube].field_on(region.grid, box))
+            shaped[name] = replace(region, field=field)
     return {name: region for name, region in shaped.items() if region.mask.any()}
 
 
 def _filled_where_free(region: Region, others: Sequence[Region]) -> Region:
     """Close its holes, but not those in which another structure lies."""
-    closed = region.filled()
-    if closed.volume_ml == region.volume_ml:
-        return closed
-    taken = np.zeros_like(region.mask)
+    holes = holes_in_slices(region.mask)
+    if (box := bounding_box(holes, margin=0)) is None:
+        return region
     for other in others:
-        taken |= other.field_on(region.grid) > 0
-    return replace(region, field=np.where(taken, region.field, closed.field))
+        if boxes_meet(region.grid.cropped(box), other.grid):
+            holes[box] &= other.field_on(region.grid, box) <= 0
+    return replace(region, field=np.where(holes, np.float32(SURE), region.field))

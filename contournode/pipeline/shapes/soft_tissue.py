@@ -14,6 +14,7 @@ from contournode.anatomy.structures import AIR_HU
 from contournode.geometry.grids import Grid, SliceStack, box_around, grid_within, padded
 from contournode.geometry.volume import Volume
 from contournode.pipeline.region import IN_SLICE, SURE, TOUCHING, Region, dilated
+from contournode.pipeline.shapes.fields import boxes_meet
 from contournode.pipeline.shapes.postprocessing import own_pieces
 from contournode.results import Note, NoteKind
 
@@ -55,7 +56,7 @@ def _room(grid: Grid, avoided: Mapping[str, Region], image: Volume, *, holds_cli
     hu = image.resample(grid, outside=AIR_HU)[0].cpu().numpy()
     free, by_bone = np.full(grid.shape, SURE, np.float32), np.zeros(grid.shape, bool)
     for name, other in avoided.items():
-        if _boxes_meet(grid, other.grid):
+        if boxes_meet(grid, other.grid):
             inside = other.field_on(grid)
             free = np.minimum(free, -inside)
             by_bone |= (inside > 0) & name.startswith(_BONES)
@@ -74,11 +75,6 @@ def _clips(blocked: Mask, grid: Grid) -> Mask:
     pieces = ndimage.label(np.pad(blocked, 1, constant_values=True), TOUCHING)[0]
     is_small = np.bincount(pieces.ravel()) * grid.voxel_ml < _LARGEST_CLIP_ML
     return np.asarray(blocked & is_small[pieces[1:-1, 1:-1, 1:-1]])
-
-
-def _boxes_meet(first: Grid, second: Grid) -> bool:
-    (low, *_, high), (other_low, *_, other_high) = first.corners_mm(), second.corners_mm()
-    return bool(np.all(low <= other_high) and np.all(other_low <= high))
 
 
 def _has_contrast(aorta: Region | None, image: Volume) -> bool:
