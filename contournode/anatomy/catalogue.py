@@ -68,7 +68,7 @@ class _Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Pieces(_Table):
+class PieceRules(_Table):
     """Which pieces of a network's answer are the structure."""
 
     least_share: float = 0  # of the largest piece
@@ -148,7 +148,7 @@ class Entry(_Table):
     avoids: tuple[str, ...] = ()  # those that it keeps out of, where they were drawn
     parameters: dict[str, float] = {}  # of its shape
     course: Course | None = None
-    pieces: Pieces = Pieces()
+    pieces: PieceRules = PieceRules()
     adjust: tuple[Adjustment, ...] = ()
     extent: Extent = Extent.WHOLE
     # It may lie outside a scan that reaches less than this far above the lungs or, if negative, below them.

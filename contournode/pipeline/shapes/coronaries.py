@@ -195,8 +195,7 @@ class _HeartSurface:
         away_mm = np.where(groove > 0.8 * groove.max(), from_start_mm - self._points_mm[:, 2], -np.inf)
         cost = self._toll / (evidence + 0.04 * groove + 0.004) ** 0.7
         open_to_it = (apart_mm < _SURFACE_BAND_MM) | (from_start_mm < _FARTHEST_FROM_ROOT_MM) | (evidence > _SEEN / 10)
-        start, end, length_mm = _edges(self._band, open_to_it)
-        graph = sparse.csr_array((length_mm * (cost[start] + cost[end]), (start, end)), shape=(len(cost), len(cost)))
+        graph = _graph(self._band, open_to_it, cost)
         source = [from_start_mm.argmin()]
         total, previous, _ = dijkstra(graph, directed=False, indices=source, return_predecessors=True, min_only=True)
         ends = np.flatnonzero((away_mm > away_mm.max() - _FAR_END_MM) & np.isfinite(total))
@@ -213,12 +212,10 @@ class _HeartSurface:
     def _ostium_mm(self, evidence: Floats) -> Floats | None:
         """The point of the aortic root that the network's artery comes closest to."""
         root_mm, seen = self._points_mm[self._root], np.flatnonzero(evidence > _SEEN / 3)
-        apart_mm = cdist(root_mm, self._points_mm[seen])
+        apart_mm = cdist(root_mm, self._points_mm[seen]).astype(np.float32)
         if apart_mm.min(initial=np.inf) > _FARTHEST_FROM_ROOT_MM:
             return None
-        return np.asarray(
-            root_mm[(np.exp(apart_mm / -3, dtype=np.float32) @ evidence[seen].astype(np.float32)).argmax()]
-        )
+        return np.asarray(root_mm[(np.exp(apart_mm / -3) @ evidence[seen].astype(np.float32)).argmax()])
 
     def _smoothed_mm(self, path: NDArray[np.intp], start_mm: Floats, evidence: Floats) -> Floats:
         points_mm = self._points_mm[path]
@@ -251,19 +248,17 @@ def _along_each_direction_mm(points_mm: Floats) -> NDArray[np.float32]:
     return np.asarray(_DIRECTIONS @ points_mm.T.astype(np.float32))
 
 
-def _edges(band: NDArray[np.bool_], chosen: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:
-    """Each pair of the band's chosen voxels that touch, once, with their distance."""
+def _graph(band: NDArray[np.bool_], chosen: NDArray[np.bool_], cost: Floats) -> sparse.csr_array:
+    """Each pair of the band's chosen voxels that touch, once, with the cost of the step between them."""
     numbers = np.full(np.add(band.shape, 2), -1, np.int32)
     numbers[1:-1, 1:-1, 1:-1][band] = np.where(chosen, np.arange(len(chosen)), -1)
     flat = np.flatnonzero(numbers >= 0)
     steps = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
-    neighbours = numbers.ravel()[flat[:, None] + steps @ numbers.strides // numbers.itemsize]
-    start, step = np.nonzero(neighbours >= 0)
-    return (
-        numbers.ravel()[flat[start]],
-        neighbours[start, step],
-        np.linalg.norm(steps * _SEARCH_SPACING_MM, axis=1)[step],
-    )
+    neighbours = numbers.take(flat[:, None] + steps @ numbers.strides // numbers.itemsize)
+    costs = np.linalg.norm(steps * _SEARCH_SPACING_MM, axis=1) * (cost[chosen, None] + cost.take(neighbours))
+    is_step, counts = neighbours >= 0, np.zeros(len(cost) + 1, np.int32)
+    counts[1:][chosen] = is_step.sum(axis=1)
+    return sparse.csr_array((costs[is_step], neighbours[is_step], counts.cumsum(dtype=np.int32)), (len(cost),) * 2)
 
 
 def _walk_back(previous: NDArray[np.int32], node: int) -> NDArray[np.intp]:

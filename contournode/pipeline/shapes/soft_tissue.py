@@ -9,12 +9,13 @@ from scipy import ndimage, sparse
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
-from contournode.anatomy.catalogue import Entry, Pieces
+from contournode.anatomy.catalogue import Entry, PieceRules
 from contournode.anatomy.structures import AIR_HU
 from contournode.geometry.grids import Grid, SliceStack, box_around, grid_within, padded
 from contournode.geometry.volume import Volume
+from contournode.pipeline.pieces import Pieces
 from contournode.pipeline.region import IN_SLICE, SURE, TOUCHING, Region, dilated
-from contournode.pipeline.shapes.fields import boxes_meet
+from contournode.pipeline.shapes.fields import boxes_meet, voxels_mm
 from contournode.pipeline.shapes.postprocessing import own_pieces
 from contournode.results import Note, NoteKind
 
@@ -48,7 +49,7 @@ def in_soft_tissue(
     note = Note(None, NoteKind.INTERPOLATED, f"interpolated over {bridged_mm:.0f} mm where the network lost it")
     notes = (*region.notes, *[note] * (bridged_mm >= _GAP_WORTH_A_NOTE_MM))
     rest = replace(region, field=field, grid=grid, notes=notes).keeping(field > 0)
-    return own_pieces(rest, entry.model_copy(update={"pieces": Pieces(least_share=1)})) if rest and gap_mm else rest
+    return own_pieces(rest, entry.model_copy(update={"pieces": PieceRules(least_share=1)})) if rest and gap_mm else rest
 
 
 def _room(grid: Grid, avoided: Mapping[str, Region], image: Volume, *, holds_clips: bool) -> NDArray[np.float32]:
@@ -57,9 +58,11 @@ def _room(grid: Grid, avoided: Mapping[str, Region], image: Volume, *, holds_cli
     free, by_bone = np.full(grid.shape, SURE, np.float32), np.zeros(grid.shape, bool)
     for name, other in avoided.items():
         if boxes_meet(grid, other.grid):
-            inside = other.field_on(grid)
-            free = np.minimum(free, -inside)
-            by_bone |= (inside > 0) & name.startswith(_BONES)
+            box = box_around(grid, padded(other.grid.corners_mm(), max(other.grid.spacing_mm) / 2))
+            inside = other.field_on(grid, box)
+            free[box] = np.minimum(free[box], -inside)
+            if name.startswith(_BONES):
+                by_bone[box] |= inside > 0
     # Contrast makes the veins, which the levels surround, as dense as bone.
     is_bone = dilated(by_bone, _CORTEX_PIXELS) if _has_contrast(avoided.get("A_Aorta"), image) else True
     room = np.minimum(free, (hu - _LUNG_HU) / _HU_PER_STEP)
@@ -72,25 +75,26 @@ def _room(grid: Grid, avoided: Mapping[str, Region], image: Volume, *, holds_cli
 def _clips(blocked: Mask, grid: Grid) -> Mask:
     """Small islands in soft tissue are not bone or lung, but clips or calcified nodes, which a target must hold."""
     # The frame joins whatever may go on past the grid's edge into one large piece.
-    pieces = ndimage.label(np.pad(blocked, 1, constant_values=True), TOUCHING)[0]
-    is_small = np.bincount(pieces.ravel()) * grid.voxel_ml < _LARGEST_CLIP_ML
-    return np.asarray(blocked & is_small[pieces[1:-1, 1:-1, 1:-1]])
+    islands = Pieces(np.pad(blocked, 1, constant_values=True), TOUCHING)
+    return islands.painted(islands.sizes * grid.voxel_ml < _LARGEST_CLIP_ML)[1:-1, 1:-1, 1:-1]
 
 
 def _has_contrast(aorta: Region | None, image: Volume) -> bool:
     if aorta is None:
         return True
-    indices = image.lattice.to_index(aorta.points_mm[::20]).round().clip(0, np.array(image.lattice.shape) - 1)
+    indices = (
+        image.lattice.to_index(voxels_mm(aorta.mask, aorta.grid, every=20))
+        .round()
+        .clip(0, np.array(image.lattice.shape) - 1)
+    )
     return bool(image.values[0][*indices.astype(int).T].median() > _ENHANCED_HU)
 
 
 def _join(field: NDArray[np.float32], room: NDArray[np.float32], grid: Grid, gap_mm: float) -> float:
     """Bridge each piece to the largest, the nearest first, and return the longest bridge's length."""
-    pieces, _ = ndimage.label(field > 0)  # by their faces, so that the outlines join too
-    voxels = {int(number): np.transpose(own) for number, own in ndimage.value_indices(pieces, ignore_value=0).items()}
-    waiting = sorted(voxels.values(), key=len)
-    if not waiting:
-        return 0
+    pieces = Pieces(field > 0)  # by their faces, so that the outlines join too
+    voxels = np.column_stack(np.unravel_index(np.flatnonzero(field > 0), field.shape))
+    waiting = sorted(np.split(voxels[pieces.owners.argsort(kind="stable")], pieces.sizes.cumsum()[1:-1]), key=len)
     joined, longest_mm = waiting.pop(), 0.0
     for speck in (piece for piece in waiting if len(piece) * grid.voxel_ml < _LEAST_JOINED_ML):
         field[*speck.T] = -1

@@ -32,7 +32,8 @@ class _Wall:
 def ventricle_sector(*chambers: Region, from_degrees: float, to_degrees: float) -> Region:
     """A sector of the basal and middle thirds."""
     wall = _wall(*chambers)
-    off_middle = np.abs((wall.degrees - (from_degrees + to_degrees) / 2 + 180) % 360 - 180)
+    turns = (wall.degrees - (from_degrees + to_degrees) / 2) / 360
+    off_middle = 360 * np.abs(turns - turns.round())
     within_mm = wall.radius_mm * np.radians((to_degrees - from_degrees) / 2 - off_middle)
     return _segment(wall, np.minimum(within_mm, -wall.into_apex_mm))
 
