@@ -32,9 +32,9 @@ def _shape(values: ArrayLike) -> Shape:
 def _interpolate(x: Floats, known_x: Floats, known_y: Floats) -> Floats:
     """Interpolate linearly, and carry the first and last slopes on past the ends."""
     reach = 1e5
-    slopes = np.diff(known_y) / np.diff(known_x)
-    far_x = [known_x[0] - reach, *known_x, known_x[-1] + reach]
-    far_y = [known_y[0] - reach * slopes[0], *known_y, known_y[-1] + reach * slopes[-1]]
+    first, last = ((known_y[end + 1] - known_y[end]) / (known_x[end + 1] - known_x[end]) for end in (0, -2))
+    far_x = np.concatenate([[known_x[0] - reach], known_x, [known_x[-1] + reach]])
+    far_y = np.concatenate([[known_y[0] - reach * first], known_y, [known_y[-1] + reach * last]])
     return np.asarray(np.interp(x, far_x, far_y))
 
 
@@ -135,8 +135,8 @@ class SliceStack:
 
 def slice_normal(orientation: ArrayLike) -> Floats:
     """The unit normal of an Image Orientation (Patient)."""
-    along_row, along_column = np.asarray(orientation, dtype=float).reshape(2, 3)
-    normal = np.cross(along_row, along_column)
+    (ax, ay, az), (bx, by, bz) = np.asarray(orientation, dtype=float).reshape(2, 3).tolist()
+    normal = np.array([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx])  # np.cross takes ten times as long
     return np.asarray(normal / np.linalg.norm(normal), dtype=float)
 
 

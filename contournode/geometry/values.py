@@ -25,31 +25,31 @@ _JUMP_RATIO, _LEAST_JUMP_HU = 4, 50  # in 40 real scans the ratio is under 2
 
 def check_values(hu: NDArray[np.int16], stack: SliceStack) -> None:
     """Raise UnsafeScanError for voxels that would give plausible contours which are wrong, or a false reason."""
-    check_hounsfield(hu, stack)
+    sample = sampled(hu)
+    check_hounsfield(sample, stack)
     if blank := blank_slices(hu, stack):
         raise MissingSlicesError(f"{describe_blank(blank, stack)}; export the scan again.")
-    check_one_pass(hu, stack)
-    check_continuous(hu, stack)
+    check_one_pass(sample, stack)
+    check_continuous(sample, stack)
 
 
-def check_hounsfield(hu: NDArray[np.int16], stack: SliceStack) -> None:
+def check_hounsfield(sample: NDArray[np.int16], stack: SliceStack) -> None:
     field_mm = min(np.multiply(stack.pixel_spacing_mm, stack.shape[1:]))
-    sample = _sampled(hu)
     if field_mm < _BODY_FIELD_MM or sample.min() == sample.max():
         return
     # Scanners pad the corners with a value of their own.
     rows, columns = np.ogrid[-1 : 1 : sample.shape[1] * 1j, -1 : 1 : sample.shape[2] * 1j]
-    seen = sample[:, np.hypot(rows, columns) < 0.95]
+    seen = sample.reshape(len(sample), -1).compress(np.hypot(rows, columns).ravel() < 0.95, axis=1)
 
     def shares(low_hu: int, high_hu: int) -> Floats:
-        return np.asarray(((seen >= low_hu) & (seen <= high_hu)).mean(axis=1))
+        return _counts((seen >= low_hu) & (seen <= high_hu)) / seen.shape[1]
 
     air, matter, as_dense_as_bone = shares(-32768, _TISSUE_HU), shares(_MATTER_HU, 32767), shares(800, 1200)
     soft_by_slice = shares(-200, 200)
     soft, is_alien = soft_by_slice.mean(), (matter > 0.5) & (soft_by_slice < _LEAST_SOFT_SHARE * matter)
     is_raised = (air < 0.005) & (as_dense_as_bone > 0.12)
     if is_raised.any():
-        fault = f"soft tissue reads about 1000 on {is_raised.sum()} of its {len(hu)} slices"
+        fault = f"soft tissue reads about 1000 on {is_raised.sum()} of its {len(sample)} slices"
     elif as_dense_as_bone.mean() > max(0.1, 3 * soft):
         fault = "soft tissue reads about 1000"
     elif field_mm >= _FIELD_WITH_AIR_MM and np.mean(sample < _TISSUE_HU) < 0.001:
@@ -59,7 +59,7 @@ def check_hounsfield(hu: NDArray[np.int16], stack: SliceStack) -> None:
     elif matter.mean() > 0.1 and soft < _LEAST_SOFT_SHARE * matter.mean():
         fault = "little of it reads as soft tissue"
     elif is_alien.any():
-        fault = f"little reads as soft tissue on {is_alien.sum()} of its {len(hu)} slices"
+        fault = f"little reads as soft tissue on {is_alien.sum()} of its {len(sample)} slices"
     else:
         return
     raise UnsafeScanError(
@@ -73,9 +73,9 @@ def blank_slices(hu: NDArray[np.int16], stack: SliceStack) -> list[int]:
     step = max(1, stack.columns // _SAMPLES)
     sample = np.ascontiguousarray(hu[:, :, ::step])
     row_mm, sample_mm = stack.pixel_spacing_mm[0], stack.pixel_spacing_mm[1] * step
-    is_flat = sample.min(axis=2) == sample.max(axis=2)  # as bytes that were never written are
+    is_flat = (sample == sample[..., :1]).all(axis=2)  # as bytes that were never written are
     is_tissue = (sample > _TISSUE_HU) & ~is_flat[..., None]
-    tissue_mm = is_tissue.sum(axis=2) * sample_mm
+    tissue_mm = _counts(is_tissue) * sample_mm
     is_empty = ~tissue_mm.any(axis=1)
     filled = np.flatnonzero(~is_empty)
     if not len(filled):
@@ -88,7 +88,7 @@ def blank_slices(hu: NDArray[np.int16], stack: SliceStack) -> list[int]:
     is_lost = (tissue_mm[1:-1] == 0) & (on_both_sides_mm >= _BODY_ROW_MM)
     is_blank[1:-1] |= (on_both_sides_mm * is_lost).sum(axis=1) * row_mm >= _LOST_FROM_ONE_SLICE_MM2
     # Where only one side tells, a drawn phantom ends just as suddenly. It has no noise.
-    noisy_mm2 = (is_tissue[..., 1:] & (sample[..., 1:] != sample[..., :-1])).sum(axis=2) * sample_mm * row_mm
+    noisy_mm2 = _counts(is_tissue[..., 1:] & (sample[..., 1:] != sample[..., :-1])) * sample_mm * row_mm
     is_void = is_flat | is_empty[:, None]
     for here, beside in ((np.s_[1:], np.s_[:-1]), (np.s_[:-1], np.s_[1:])):
         trunk_mm2 = noisy_mm2[beside].sum(axis=1)
@@ -111,9 +111,9 @@ def describe_blank(indices: list[int], stack: SliceStack) -> str:
     return f"The slices at {listed} mm{more} are blank or only partly written"
 
 
-def check_one_pass(hu: NDArray[np.int16], stack: SliceStack) -> None:
+def check_one_pass(sample: NDArray[np.int16], stack: SliceStack) -> None:
     """In one pass a slice is more like the next than like the one after that. In two, by turns, it is less."""
-    sample = _sampled(hu).clip(-1000, 300)
+    sample = sample.clip(-1000, 300)
     to_next, to_second = (np.abs(sample[step:] - sample[:-step]).mean(axis=(1, 2)) for step in (1, 2))
     zigzags = np.flatnonzero(to_second < _ZIGZAG_RATIO * np.minimum(to_next[:-1], to_next[1:]))
     if len(zigzags) >= _ZIGZAGS and np.any(zigzags[_ZIGZAGS - 1 :] - zigzags[: 1 - _ZIGZAGS] < _ZIGZAG_WINDOW):
@@ -124,9 +124,9 @@ def check_one_pass(hu: NDArray[np.int16], stack: SliceStack) -> None:
         )
 
 
-def check_continuous(hu: NDArray[np.int16], stack: SliceStack) -> None:
+def check_continuous(sample: NDArray[np.int16], stack: SliceStack) -> None:
     """Refuse a seam: a sudden change between two slices, which goes when one of them is mirrored, turned or moved."""
-    sample = _sampled(hu).clip(-1000, 300)
+    sample = sample.clip(-1000, 300)
     sample_mm = np.multiply(stack.pixel_spacing_mm, stack.shape[1:]) / sample.shape[1:]
     change = np.abs(np.diff(sample, axis=0)).mean(axis=(1, 2))
     is_sudden = change > np.maximum(_SEAM_RATIO * scipy.ndimage.median_filter(change, 9, mode="mirror"), _LEAST_SEAM_HU)
@@ -142,13 +142,14 @@ def check_continuous(hu: NDArray[np.int16], stack: SliceStack) -> None:
             )
 
 
-def jump_notes(hu: NDArray[np.int16], stack: SliceStack) -> list[str]:
+def jump_notes(sample: NDArray[np.int16], stack: SliceStack) -> list[str]:
     """Where the anatomy does not go on from one slice to the next, as at the ends of a run that is in reverse order."""
-    if len(hu) < 8:
+    if len(sample) < 8:
         return []
-    sample = _sampled(hu).clip(-1000, 300)
+    sample = sample.clip(-1000, 300)
     rows, columns = (size // 4 for size in sample.shape[1:])
-    blocks = sample[:, : 4 * rows, : 4 * columns].reshape(len(hu), rows, 4, columns, 4).mean(axis=(2, 4))  # no noise
+    strips = sum(sample[:, row : 4 * rows : 4] for row in range(4))
+    blocks = sum(strips[:, :, column : 4 * columns : 4] for column in range(4)) / 16  # which have no noise
     change = np.abs(np.diff(blocks, axis=0)).sum(axis=(1, 2)) / max(rows * columns, 1)
     usual = np.median(np.lib.stride_tricks.sliding_window_view(change, 3), axis=1)
     before, after = usual[:-4], usual[4:]
@@ -182,5 +183,11 @@ def _seam(below: NDArray[np.float32], above: NDArray[np.float32], sample_mm: Flo
     return fault if left < most_change else None
 
 
-def _sampled(hu: NDArray[np.int16]) -> NDArray[np.int16]:
+def _counts(mask: NDArray[np.bool_]) -> NDArray[np.uint16]:
+    """Along the last axis, which in a sample is shorter than 65,536. NumPy sums wider integers more slowly."""
+    return np.asarray(mask.view(np.uint8).sum(axis=-1, dtype=np.uint16))
+
+
+def sampled(hu: NDArray[np.int16]) -> NDArray[np.int16]:
+    """Every slice, with few enough rows and columns for a quick check."""
     return np.ascontiguousarray(hu[:, :: max(1, hu.shape[1] // _SAMPLES), :: max(1, hu.shape[2] // _SAMPLES)])

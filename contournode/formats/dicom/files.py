@@ -3,15 +3,18 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache, lru_cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from pydicom import Dataset, FileMetaDataset
 from pydicom.datadict import dictionary_description, dictionary_has_tag, dictionary_VR
-from pydicom.dataelem import RawDataElement
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.filereader import data_element_generator, read_dataset, read_preamble
+from pydicom.tag import Tag
 from pydicom.uid import (
     CTImageStorage,
     DeflatedExplicitVRLittleEndian,
@@ -33,6 +36,10 @@ _BULK_TAGS = (0x30060039, 0x30040050)  # contours and DVHs, whose numbers never 
 _BINARY_NUMBERS = {"US", "SS", "US or SS", "UL", "SL", "UV", "SV", "FL", "FD", "AT"}
 _PIXEL_TAGS = {_PIXEL_DATA, 0x7FE00008, 0x7FE00009}  # with those of floating point
 _USUAL_SLICE_BYTES = 3 * limits.MIB  # a larger deflated file is measured before it is held in memory
+_SHORT_HEADER_BYTES = 16 * 1024  # too few to pass any limit
+_SELF_CONTAINED = {"CS", "DS", "IS", "UI", "US"}  # VRs whose meaning depends on no character set or other attribute
+
+_tag_of = cache(Tag)
 
 
 class FileFaultError(Exception):
@@ -77,12 +84,24 @@ def reading_attribute(keyword: str) -> Iterator[None]:
 
 
 def attribute(dataset: Dataset, keyword: str) -> Any:
-    """None when it is absent. Raises FileFaultError when it cannot be parsed."""
+    """None when it is absent. Raises FileFaultError when it cannot be parsed. Other datasets may share the value."""
+    if (element := dataset.get_item(tag := _tag_of(keyword), keep_deferred=True)) is None:
+        return None
     with reading_attribute(keyword):
-        value = dataset.get(keyword)
+        is_short = isinstance(element, RawDataElement) and element.length <= 256
+        if is_short and (element.VR or dictionary_VR(tag)) in _SELF_CONTAINED:
+            value = _value_of(element._replace(value_tell=0))
+        else:
+            value = dataset[tag].value
     if keyword.endswith("UID") and not isinstance(value, str | None):  # a backslash has split it
         raise unusable(keyword)
     return value
+
+
+@lru_cache(256)
+def _value_of(element: RawDataElement) -> Any:
+    """Most attributes have the same bytes in every slice, and converting them costs more than parsing the file."""
+    return convert_raw_data_element(element).value
 
 
 def optional(dataset: Dataset, keyword: str) -> Any:
@@ -185,27 +204,46 @@ def _parse_header(file: BinaryIO, what: str, *, with_rest: bool) -> tuple[Datase
             f"{what} holds more than the limit of {max_bytes // limits.MIB} MiB; send it as ordinary slices."
         )
     max_items = limits.MAX_SINGLE_FRAME_ITEMS if is_one_slice else limits.MAX_ITEMS
-    with _metered(file, what, header_bytes, max_items) as source:
-        # pydicom finds the true kind of VR by itself, when it is not the one that the file declares.
-        is_implicit, is_little_endian = syntax in (None, "", ImplicitVRLittleEndian), syntax != ExplicitVRBigEndian
-        meter = cast(MeteredFile, source)
-
-        def is_pixels(tag: int, *_: object) -> bool:
-            meter.counts_values = tag not in _BULK_TAGS
-            return tag in _PIXEL_TAGS
-
-        header = read_dataset(source, is_implicit, is_little_endian, stop_when=is_pixels)
-        for element in header.values():
-            if isinstance(element, RawDataElement) and element.length > 4096:
-                kinds = {element.VR, dictionary_has_tag(element.tag) and dictionary_VR(element.tag)}
-                if "SQ" in kinds:
-                    meter.count_zeros(element.value or b"")
-                elif kinds & _BINARY_NUMBERS and not element.tag.is_private:
-                    meter.count_numbers(element.length)
+    # pydicom finds the true kind of VR by itself, when it is not the one that the file declares.
+    encoding = syntax in (None, "", ImplicitVRLittleEndian), syntax != ExplicitVRBigEndian
+    if (header := _short_image_header(file, *encoding)) is None:
+        with _metered(file, what, header_bytes, max_items) as source:
+            header = _any_header(source, *encoding)
     if not syntax:
         meta.TransferSyntaxUID = ImplicitVRLittleEndian if header.original_encoding[0] else ExplicitVRLittleEndian
     header.file_meta, header.preamble = meta, preamble
     return header, file
+
+
+def _short_image_header(file: BinaryIO, is_implicit: bool, is_little_endian: bool) -> Dataset | None:
+    """Metering doubles the time of parsing, and a usual slice needs none. None leaves the file where it was."""
+    start = file.tell()
+    head = BytesIO(file.read(_SHORT_HEADER_BYTES))
+    file.seek(start)
+    with suppress(Exception):  # if the file is to blame and not the cut, parsing all of it raises the same
+        header = read_dataset(head, is_implicit, is_little_endian, stop_when=lambda tag, *_: tag in _PIXEL_TAGS)
+        if header and head.read(4) == b"\xe0\x7f\x10\x00":  # the tag of Pixel Data
+            file.seek(start + head.tell() - 4)
+            return header
+    return None
+
+
+def _any_header(source: BinaryIO, is_implicit: bool, is_little_endian: bool) -> Dataset:
+    meter = cast(MeteredFile, source)
+
+    def is_pixels(tag: int, *_: object) -> bool:
+        meter.counts_values = tag not in _BULK_TAGS
+        return tag in _PIXEL_TAGS
+
+    header = read_dataset(source, is_implicit, is_little_endian, stop_when=is_pixels)
+    for element in header.values():
+        if isinstance(element, RawDataElement) and element.length > 4096:
+            kinds = {element.VR, dictionary_has_tag(element.tag) and dictionary_VR(element.tag)}
+            if "SQ" in kinds:
+                meter.count_zeros(element.value or b"")
+            elif kinds & _BINARY_NUMBERS and not element.tag.is_private:
+                meter.count_numbers(element.length)
+    return header
 
 
 @contextmanager

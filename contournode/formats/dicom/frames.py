@@ -56,14 +56,13 @@ class Frame:
 
 def frame_value(header: Dataset, keyword: str, index: int = 0) -> Any:
     """An attribute of one frame: its own, else the shared one, else the image's. None when there is none."""
-    with reading_attribute(keyword):
-        if keyword in _GROUPS and "PerFrameFunctionalGroupsSequence" in header:
-            shared = header.get("SharedFunctionalGroupsSequence") or []
-            for groups in (header.PerFrameFunctionalGroupsSequence[index], *shared):
+    if keyword in _GROUPS and (per_frame := attribute(header, "PerFrameFunctionalGroupsSequence")) is not None:
+        with reading_attribute(keyword):
+            for groups in (per_frame[index], *(header.get("SharedFunctionalGroupsSequence") or [])):
                 for item in groups.get(_GROUPS[keyword]) or []:
                     if keyword in item:
-                        return item[keyword].value
-        return header.get(keyword)
+                        return attribute(item, keyword)
+    return attribute(header, keyword)
 
 
 def frames_of(header: Dataset) -> list[Frame]:
@@ -82,16 +81,16 @@ def frames_of(header: Dataset) -> list[Frame]:
 
 def _count(header: Dataset, keyword: str) -> int:
     with reading_attribute(keyword):
-        return int(header.get(keyword) or 1)
+        return int(attribute(header, keyword) or 1)
 
 
 def _frame(header: Dataset, index: int, rows: int, columns: int) -> Frame:
     def numbers(keyword: str, count: int) -> tuple[float, ...]:
         with reading_attribute(keyword):
-            values = np.array(frame_value(header, keyword, index), dtype=float).ravel()
-        if len(values) != count or not np.all(np.abs(values) < 1e5):  # an absent value is NaN, and fails this too
+            values = np.array(frame_value(header, keyword, index), dtype=float).ravel().tolist()
+        if len(values) != count or not all(abs(value) < 1e5 for value in values):  # an absent one is NaN, and fails
             raise unusable(keyword)
-        return tuple(values.tolist())
+        return tuple(values)
 
     def label(keyword: str) -> float | None:
         try:
@@ -100,9 +99,10 @@ def _frame(header: Dataset, index: int, rows: int, columns: int) -> Frame:
             return None
         return value if math.isfinite(value) else None
 
-    is_enhanced = "PerFrameFunctionalGroupsSequence" in header
+    is_enhanced = attribute(header, "PerFrameFunctionalGroupsSequence") is not None
+    uids = attribute(header, "SOPClassUID"), attribute(header, "SOPInstanceUID")
     frame = Frame(
-        reference=ImageReference(header.SOPClassUID, header.SOPInstanceUID, index + 1 if is_enhanced else None),
+        reference=ImageReference(*uids, index + 1 if is_enhanced else None),
         origin_mm=numbers("ImagePositionPatient", 3),
         orientation=numbers("ImageOrientationPatient", 6),
         pixel_spacing_mm=numbers("PixelSpacing", 2),

@@ -47,6 +47,7 @@ from contournode.geometry.values import (
     check_one_pass,
     describe_blank,
     jump_notes,
+    sampled,
 )
 
 _GEOMETRY_TOLERANCE_MM = 0.1  # how far a slice's own pixels may lie from where the stack puts them
@@ -107,7 +108,8 @@ def read_scan(files: Sequence[Path], *, allow_gaps: bool = False, allow_projecti
         first.frame.columns,
     )
     hu = _decode(planes, stack)
-    check_hounsfield(hu, stack)
+    sample = sampled(hu)
+    check_hounsfield(sample, stack)
     if blank := blank_slices(hu, stack):
         if not allow_gaps or len(planes) - len(blank) < 2:
             raise MissingSlicesError(
@@ -115,10 +117,11 @@ def read_scan(files: Sequence[Path], *, allow_gaps: bool = False, allow_projecti
             )
         gap_notes.append(f"{describe_blank(blank, stack)}, and left out on request.")
         kept = np.delete(np.arange(len(planes)), blank)
-        hu, stack, planes = hu[kept], replace(stack, origins_mm=stack.origins_mm[kept]), [planes[i] for i in kept]
-    check_one_pass(hu, stack)
-    check_continuous(hu, stack)
-    gap_notes = gap_notes or _unseen_notes([plane[0].frame for plane in planes], stack) or jump_notes(hu, stack)
+        hu, sample, planes = hu[kept], sample[kept], [planes[i] for i in kept]
+        stack = replace(stack, origins_mm=stack.origins_mm[kept])
+    check_one_pass(sample, stack)
+    check_continuous(sample, stack)
+    gap_notes = gap_notes or _unseen_notes([plane[0].frame for plane in planes], stack) or jump_notes(sample, stack)
     header = read_header(first.file.path)
     stored_text = _stored_text(header)
     projection_notes = ["The scan is a projection such as a MIP, on which organs are not their true size."]
@@ -181,12 +184,12 @@ def _slices_of(path: Path, header: Dataset, header_bytes: int) -> list[_Slice]:
         frames = frames_of(header)
         uids = []
         for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
-            if not attribute(header, keyword):
+            if not (uid := attribute(header, keyword)):
                 raise UnsafeScanError(
                     f"{describe(path)} has no {dictionary_description(keyword)}, which a structure set must refer to; "
                     "export the scan with its UIDs."
                 )
-            uids.append(str(header.get(keyword)))
+            uids.append(str(uid))
         patient = (
             str(attribute(header, "PatientID") or "").strip(),
             str(attribute(header, "PatientName") or "").rstrip("^ "),
