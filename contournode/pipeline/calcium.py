@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from contournode.agatston import ARTERIES, LEFT_MAIN, CalciumCaution, CalciumScore, NoCalciumScore
 from contournode.anatomy.structures import AORTA, CHAMBERS
 from contournode.geometry.grids import Floats, SliceStack, box_around, padded
+from contournode.pipeline.pieces import Pieces
 from contournode.pipeline.region import IN_SLICE, TOUCHING, Region
 from contournode.pipeline.shapes.coronaries import Tube
 from contournode.pipeline.shapes.fields import surface_mm
@@ -89,9 +90,8 @@ def _blood_hu(pool: Region, hu: NDArray[np.int16], stack: SliceStack) -> NDArray
 def _lesions_near(courses: KDTree, hu: NDArray[np.int16], stack: SliceStack) -> Iterator[_Lesion]:
     """The dense pieces that come near an artery."""
     box = box_around(stack, padded(courses.data, _BONE_REACH_MM + 2))
-    dense = hu[box] >= _CALCIUM_HU
-    pieces = ndimage.label(dense, TOUCHING)[0][dense]
-    indices = np.argwhere(dense) + [axis.start for axis in box]
+    dense = Pieces(hu[box] >= _CALCIUM_HU, TOUCHING)
+    pieces, indices = dense.owners, dense.indices + [axis.start for axis in box]
     points_mm = stack.to_patient(indices)
     is_near = courses.query(points_mm, distance_upper_bound=_BESIDE_THE_COURSE_MM)[0] < np.inf
     wanted = np.isin(pieces, pieces[is_near])
@@ -116,7 +116,8 @@ def _is_noise(lesion: _Lesion, hu: NDArray[np.int16], stack: SliceStack) -> bool
 
 def _outside_the_aorta(lesion: _Lesion, aorta: Region, surface: KDTree) -> Iterator[_Lesion]:
     """A plaque may run from the aortic root into an artery, whose part then counts."""
-    from_aorta_mm = np.where(_inside(aorta, lesion.points_mm), 0, surface.query(lesion.points_mm)[0])
+    from_wall_mm = surface.query(lesion.points_mm, distance_upper_bound=2 * _AORTIC_BLOOM_MM)[0]
+    from_aorta_mm = np.where(_inside(aorta, lesion.points_mm), 0, from_wall_mm)
     is_outside = from_aorta_mm > _AORTIC_WALL_MM
     if is_outside.all():
         yield lesion

@@ -56,6 +56,11 @@ class Pieces:
         middles = self._starts % (self._mask.shape[2] + 1) - 1 + (lengths - 1) / 2
         return np.asarray(np.bincount(self._numbers, middles * lengths, self.count + 1) / self.sizes.clip(1))
 
+    @property
+    def indices(self) -> NDArray[np.intp]:
+        """The (slice, row, column) of the same voxels."""
+        return np.column_stack(np.unravel_index(np.flatnonzero(self._mask), self._mask.shape))
+
     def sizes_within(self, other: Mask) -> NDArray[np.intp]:
         """How many of each piece's voxels lie in another mask."""
         starts, stops = _runs(self._mask & other)

@@ -11,11 +11,11 @@ import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
-from torch.nn import functional
 
 from contournode.anatomy.structures import AIR_HU
 from contournode.geometry.grids import Floats, Grid
-from contournode.geometry.volume import Volume
+from contournode.geometry.volume import Volume, pixels_averaged
+from contournode.pipeline.pieces import Mask, Pieces
 from contournode.pipeline.region import bounding_box, dilated, eroded
 
 AERATED_HU = -400
@@ -33,7 +33,6 @@ _SURE_OF_THE_HEAD = 0.15
 _WHOLE_LUNG_MM = 150
 _LEAST_SHARE_OF_AIR = 0.35
 
-Mask = NDArray[np.bool_]
 Image = NDArray[np.float32]
 
 
@@ -117,8 +116,8 @@ def averaged(image: Volume) -> Volume:
         for spacing, size in zip(stack.pixel_spacing_mm, stack.shape[1:], strict=True)
     )
     if rows * columns > 1:
-        slabs = (slab.float().clamp(AIR_HU, 1000) for slab in image.values[0].split(8))
-        binned = torch.cat([functional.avg_pool2d(slab, (rows, columns)) for slab in slabs])
+        slabs = (slab.clamp(AIR_HU, 1000) for slab in image.values[0].split(4))
+        binned = torch.cat([pixels_averaged(slab, rows, columns) for slab in slabs])
         image = Volume(binned[None], stack.binned(rows, columns))
     grid = Grid.covering(image.lattice.corners_mm(), (_VOXEL_MM,) * 3)
     return Volume(image.resample(grid, outside=AIR_HU), grid)
@@ -128,18 +127,15 @@ def _lungs(hu: Image) -> Mask:
     """Air with flesh on all sides, or on three where the field of view cuts it. A mattress has a couch's thin shell."""
     flesh, walls = hu > _FLESH_HU, np.zeros(hu.shape, np.int8)
     for axis in (1, 2):
-        before = np.cumsum(flesh, axis, dtype=np.int16)
+        before = torch.from_numpy(flesh).cumsum(axis, dtype=torch.int16).numpy()  # several times quicker than NumPy's
         walls += before >= 3
-        walls += np.take(before, [-1], axis) - before >= 3
+        walls += before <= np.take(before, [-1], axis) - 3
     air = (hu < AERATED_HU) & (walls >= 3)
     core = eroded(air) & (hu > _DARKEST_LUNG_HU - 25)
-    pieces, _ = ndimage.label(core)
-    owners = pieces[core]
-    sizes = np.bincount(owners, minlength=1)
-    is_lung = sizes * _VOXEL_ML > 30
-    is_lung &= np.bincount(owners, walls[core] == 4, 1) > 0.3 * sizes
-    is_lung &= np.bincount(owners, hu[core], 1) > _DARKEST_LUNG_HU * sizes
-    return dilated(is_lung[pieces]) & air
+    pieces = Pieces(core)
+    is_lung = (pieces.sizes * _VOXEL_ML > 30) & (pieces.sizes_within(walls == 4) > 0.3 * pieces.sizes)
+    is_lung &= np.bincount(pieces.owners, hu[core], 1) > _DARKEST_LUNG_HU * pieces.sizes
+    return dilated(pieces.painted(is_lung)) & air
 
 
 def _thin_bone(hu: Image) -> Image:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy import ndimage
 
 from contournode.anatomy.catalogue import entry_for
 from contournode.errors import UnsafeScanError
 from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
-from contournode.pipeline.region import Region
+from contournode.pipeline.region import Region, dilated
+from contournode.pipeline.samples import hu_at, sample_voxels
 
 _LEAST_SHARE_INSIDE = 0.6
 _REACH_MM = 12
@@ -60,21 +60,28 @@ def _on_its_own(name: str, regions: Mapping[str, Region], image: Volume) -> str 
     (least_ml, most_ml), hu_range, holder = entry.possible.volume_ml, entry.possible.median_hu, entry.neighbours.inside
     if not least_ml <= region.volume_ml <= most_ml:
         return f"its volume of {region.volume_ml:.0f} ml is not possible"
-    if hu_range and not hu_range[0] <= (median_hu := np.nanmedian(region.hu(image)[region.mask])) <= hu_range[1]:
+    if hu_range and not hu_range[0] <= (median_hu := _median_hu(region, image)) <= hu_range[1]:
         return f"its density of {median_hu:.0f} HU is not possible"
     if holder and holder in regions and (share := _share_inside(region, regions[holder])) < _LEAST_SHARE_INSIDE:
         return f"{1 - share:.0%} of it lies outside the {entry_for(holder).meaning.lower()}"
     return None
 
 
+def _median_hu(region: Region, image: Volume) -> float:
+    voxels = sample_voxels(image, region)
+    voxels = voxels[np.all((voxels >= 0) & (voxels < image.lattice.shape), axis=1)]
+    return float(np.median(hu_at(image, voxels))) if len(voxels) else np.nan
+
+
 def _share_inside(region: Region, holder: Region) -> float:
     """Counted below the holder's top: a healthy left atrium may rise above the plane on which the heart is ended."""
     areas = holder.mask.sum(axis=(1, 2))
-    counted = region.points_mm[:, 2] <= holder.grid.heights_mm[areas >= 0.3 * areas.max()].max()
-    return float(np.mean(holder.field_on(region.grid)[region.mask][counted] > 0)) if counted.any() else 0.0
+    is_counted = region.grid.heights_mm <= holder.grid.heights_mm[areas >= 0.3 * areas.max()].max()
+    counted = region.mask & is_counted[:, None, None]
+    return float(np.mean(holder.field_on(region.grid)[counted] > 0)) if counted.any() else 0.0
 
 
 def _reaches(region: Region, other: Region) -> bool:
     grid = Grid.covering(region.grid.corners_mm(), (3, 3, 3), margin_mm=_REACH_MM)
-    near = ndimage.maximum_filter(other.field_on(grid) > 0, 2 * _REACH_MM // 3 + 1)
+    near = dilated(other.field_on(grid) > 0, _REACH_MM // 3, _REACH_MM // 3)
     return bool(np.any(near & (region.field_on(grid) > 0)))

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from contournode.geometry.contours import Contour
@@ -14,8 +12,10 @@ from contournode.geometry.volume import Volume
 from contournode.pipeline.cropping import past_the_circle_mm
 from contournode.pipeline.flags.wording import flag_slices, slices_between
 from contournode.pipeline.locate import LUNGS
+from contournode.pipeline.pieces import Pieces
 from contournode.pipeline.position import AERATED_HU
-from contournode.pipeline.region import TOUCHING, Region, bounding_box
+from contournode.pipeline.region import TOUCHING, Region
+from contournode.pipeline.samples import hu_at, sample_voxels
 from contournode.results import Flag, FlagKind
 
 _THICKEST_SLICE_MM = 4.0
@@ -31,7 +31,6 @@ _LEFT_SHARE_OF_AIR = (0.32, 0.62)
 _MOST_LUNG_DIFFERENCE_HU = 130
 _LEAST_CUT_SKIN_MM = 40
 _EDGE_MM = 3.0  # the body is traced on 2 mm pixels
-_SAMPLES = 5000
 
 
 def flag_scan(
@@ -64,19 +63,19 @@ def _metal(
 ) -> Iterator[Flag]:
     lattice = image.lattice
     assert isinstance(lattice, SliceStack)
-    saturated = (image.values[0] >= _METAL_HU).cpu().numpy()
-    if (box := bounding_box(saturated)) is None:
+    planes = np.flatnonzero(image.values[0].amax((1, 2)).cpu().numpy() >= _METAL_HU)
+    if not len(planes):
         return
-    pieces = ndimage.label(saturated[box], TOUCHING)[0][saturated[box]]
-    voxels = np.argwhere(saturated[box]) + np.array([axis.start for axis in box])
+    saturated = Pieces(image.values[0, planes[0] : planes[-1] + 1].cpu().numpy() >= _METAL_HU, TOUCHING)
+    pieces, voxels = saturated.owners, saturated.indices + np.array([planes[0], 0, 0])
     points_mm = lattice.to_patient(voxels)
     indices = stack.to_index(points_mm)
     slices, depth_mm = indices[:, 0].round().astype(int).clip(0, stack.shape[0] - 1), _depth_mm(indices, stack, outline)
     voxel_ml = np.prod(lattice.pixel_spacing_mm) * lattice.thicknesses_mm[voxels[:, 0]] / 1000
     is_metal = depth_mm > 0
-    if "Heart" in organs and np.percentile(_values(image, _sample(image, organs["Heart"])), 80) > _ENHANCED_HU:
+    if "Heart" in organs and np.percentile(hu_at(image, sample_voxels(image, organs["Heart"])), 80) > _ENHANCED_HU:
         # Undiluted contrast is as dense as metal, but only in the veins from an arm to the heart.
-        is_apart = (points_mm[:, 2] < organs["Heart"].centre_mm[2]) | (_values(image, voxels) > _DENSEST_CONTRAST_HU)
+        is_apart = (points_mm[:, 2] < organs["Heart"].centre_mm[2]) | (hu_at(image, voxels) > _DENSEST_CONTRAST_HU)
         is_apart |= is_metal & (depth_mm < _PORT_MM) & (past_the_circle_mm(indices[:, 1:], stack) < -2 * _PORT_MM)
         if cord := organs.get("SpinalCord"):
             is_apart |= KDTree(cord.points_mm).query(points_mm, distance_upper_bound=_SPINE_MM)[0] < np.inf
@@ -107,8 +106,8 @@ def _depth_mm(indices: Floats, stack: SliceStack, outline: Sequence[Contour]) ->
 
 def _noise_hu(image: Volume, heart: Region) -> float:
     """The standard deviation in the heart, from the differences between pixels that are too far apart to share it."""
-    indices = _sample(image, heart)
-    steps = _values(image, indices) - _values(image, indices + np.array([0, 0, 2]))
+    indices = sample_voxels(image, heart)
+    steps = hu_at(image, indices) - hu_at(image, indices + np.array([0, 0, 2]))
     return float(np.median(np.abs(steps)) / 0.6745 / np.sqrt(2))
 
 
@@ -121,7 +120,7 @@ def _aeration(image: Volume, lung: Region | None) -> tuple[float, float]:
     """The lung's aerated volume in ml, and its median HU."""
     if lung is None:
         return 0.0, np.nan
-    hu = _values(image, _sample(image, lung))
+    hu = hu_at(image, sample_voxels(image, lung))
     return float(np.mean(hu < AERATED_HU) * lung.volume_ml), float(np.median(hu))
 
 
@@ -167,13 +166,3 @@ def _cut_body(stack: SliceStack, outline: Sequence[Contour]) -> Iterator[Flag]:
     if len(cut):
         finding = "The field of view cuts through the patient, so the body's outline is not the skin there"
         yield flag_slices(None, FlagKind.FIELD_OF_VIEW, finding, stack, cut)
-
-
-def _sample(image: Volume, organ: Region) -> NDArray[np.intp]:
-    points_mm = organ.points_mm[:: len(organ.points_mm) // _SAMPLES + 1]
-    return np.asarray(image.lattice.to_index(points_mm).round().astype(np.intp))
-
-
-def _values(image: Volume, indices: NDArray[np.intp]) -> Floats:
-    planes, rows, columns = indices.clip(0, np.subtract(image.lattice.shape, 1)).T
-    return np.asarray(image.values[0][planes, rows, columns].cpu().numpy(), dtype=float)
