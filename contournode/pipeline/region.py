@@ -51,7 +51,7 @@ class Region:
     def points_mm(self) -> Floats:
         """The (x, y, z) of its voxels, in the order of `field[mask]`."""
         points_mm = np.empty((3, np.count_nonzero(self.mask)))
-        for axis, indices in enumerate(reversed(np.indices(self.mask.shape, sparse=True))):
+        for axis, indices in enumerate(np.ix_(*map(np.arange, self.mask.shape))[::-1]):
             along_mm = indices * self.grid.spacing_mm[2 - axis] + self.grid.origin_mm[axis]
             points_mm[axis] = np.broadcast_to(along_mm, self.mask.shape)[self.mask]
         return points_mm.T
@@ -107,7 +107,7 @@ def holes_in_slices(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
     # Framed and laid end to end, the slices share one outside, which is the first space that is met.
     framed = np.ones(np.add(mask.shape, (0, 2, 2)), bool)
     framed[:, 1:-1, 1:-1] = ~mask
-    spaces = Pieces(framed.reshape(1, -1, framed.shape[2]), IN_SLICE)
+    spaces = Pieces(framed.reshape(1, -1, mask.shape[2] + 2), IN_SLICE)
     return spaces.painted(np.arange(spaces.count + 1) > 1).reshape(framed.shape)[:, 1:-1, 1:-1]
 
 
