@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 
-from contournode.geometry.grids import Floats, Grid
+from contournode.geometry.grids import Box, Floats, Grid, box_around, padded
 from contournode.pipeline.region import SURE, Region, bounding_box
 
 _PER_MM2 = 4  # squared distances are whole numbers of these parts, which is exact for steps of half a millimetre
@@ -35,6 +35,11 @@ def axes_mm(grid: Grid, origin_mm: ArrayLike = 0.0) -> list[Floats]:
 def along_mm(grid: Grid, origin_mm: Floats, direction: Floats) -> Floats:
     """How far each voxel lies from the origin in a direction."""
     return np.asarray(sum(part * axis_mm for part, axis_mm in zip(direction, axes_mm(grid, origin_mm), strict=True)))
+
+
+def box_reached(grid: Grid, region: Region) -> Box:
+    """The block of the grid outside which the region's field says nothing."""
+    return box_around(grid, padded(region.grid.corners_mm(), np.array(region.grid.spacing_mm[::-1]) / 2))
 
 
 def boxes_meet(first: Grid, second: Grid) -> bool:

@@ -11,7 +11,7 @@ from scipy.spatial import ConvexHull
 from contournode.geometry.grids import Grid, box_around
 from contournode.pipeline.pieces import Pieces
 from contournode.pipeline.region import IN_SLICE, SURE, Region, eroded
-from contournode.pipeline.shapes.fields import axes_mm
+from contournode.pipeline.shapes.fields import axes_mm, box_reached
 
 # Of each chamber. The rest is an appendage's tip or the left atrium's roof, which rise beside the great vessels.
 _HELD_SHARE = 0.91
@@ -80,8 +80,10 @@ def pulmonary_trunk(artery: Region, aorta: Region) -> Region | None:
 
 def without(region: Region, other: Region) -> Region:
     """The region less the other, as the esophagus less the left atrium, with a little to spare."""
-    inside = other.field_on(region.grid)
-    return replace(region, field=np.minimum(region.field, np.where(inside > -SURE, -inside - 1, SURE)))
+    box, field = box_reached(region.grid, other), region.field.copy()
+    inside = other.field_on(region.grid, box)
+    field[box] = np.minimum(field[box], np.where(inside > -SURE, -inside - 1, SURE))
+    return replace(region, field=field)
 
 
 def _solid(heart: Region) -> Region:

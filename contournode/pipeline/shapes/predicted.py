@@ -8,12 +8,11 @@ import numpy as np
 from contournode.anatomy.catalogue import ShapeKind, entry_for
 from contournode.anatomy.structures import AORTA, CORONARIES, can_fit_coronaries
 from contournode.cores import side_by_side
-from contournode.geometry.grids import box_around
 from contournode.geometry.volume import Volume
 from contournode.pipeline.checks.impossible import refuse_wrong_way_round
 from contournode.pipeline.region import SURE, Region, bounding_box, holes_in_slices, regions_from
 from contournode.pipeline.shapes.coronaries import Artery, Coronaries, fit_coronaries
-from contournode.pipeline.shapes.fields import boxes_meet
+from contournode.pipeline.shapes.fields import box_reached, boxes_meet
 from contournode.pipeline.shapes.postprocessing import own_pieces, unbroken
 
 _AORTA_YIELDS = 4  # logits, for each one by which a coronary leads it
@@ -62,7 +61,7 @@ def postprocessed(regions: Mapping[str, Region], spine_x_mm: float | None = None
     for name in shaped.keys() - tubes:
         for tube in tubes:  # a bridge may run through its neighbours
             region = shaped[name]
-            box, field = box_around(region.grid, shaped[tube].grid.corners_mm()), region.field.copy()
+            box, field = box_reached(region.grid, shaped[tube]), region.field.copy()
             field[box] = np.minimum(field[box], -shaped[tube].field_on(region.grid, box))
             shaped[name] = replace(region, field=field)
     return {name: region for name, region in shaped.items() if region.mask.any()}

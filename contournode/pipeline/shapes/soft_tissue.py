@@ -15,7 +15,7 @@ from contournode.geometry.grids import Grid, SliceStack, box_around, grid_within
 from contournode.geometry.volume import Volume
 from contournode.pipeline.pieces import Pieces
 from contournode.pipeline.region import IN_SLICE, SURE, TOUCHING, Region, dilated
-from contournode.pipeline.shapes.fields import boxes_meet, voxels_mm
+from contournode.pipeline.shapes.fields import box_reached, boxes_meet, voxels_mm
 from contournode.pipeline.shapes.postprocessing import own_pieces
 from contournode.results import Note, NoteKind
 
@@ -58,7 +58,7 @@ def _room(grid: Grid, avoided: Mapping[str, Region], image: Volume, *, holds_cli
     free, by_bone = np.full(grid.shape, SURE, np.float32), np.zeros(grid.shape, bool)
     for name, other in avoided.items():
         if boxes_meet(grid, other.grid):
-            box = box_around(grid, padded(other.grid.corners_mm(), max(other.grid.spacing_mm) / 2))
+            box = box_reached(grid, other)
             inside = other.field_on(grid, box)
             free[box] = np.minimum(free[box], -inside)
             if name.startswith(_BONES):
