@@ -70,7 +70,8 @@ def _smallest_around(rings: Rings, slices: NDArray[np.intp], order: NDArray[np.i
 
 def shape_of(rings: Sequence[Floats]) -> BaseGeometry:
     """The area that a slice's rings enclose."""
-    return shapely.union_all([shapely.Polygon(outline, holes).buffer(0) for outline, *holes in nest(rings)])
+    regions = [shapely.Polygon(outline, holes).buffer(0) for outline, *holes in nest(rings)]
+    return regions[0] if len(regions) == 1 else shapely.union_all(regions)
 
 
 def untangled(rings: Sequence[Floats], *, xor: bool = False) -> Sequence[Floats]:

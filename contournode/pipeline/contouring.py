@@ -35,7 +35,7 @@ from contournode.pipeline.shapes.body import body_field
 from contournode.pipeline.shapes.coronaries import Tube
 from contournode.pipeline.shapes.findings import Findings
 from contournode.pipeline.templating import apply_template
-from contournode.pipeline.tracing import trace_coarsely
+from contournode.pipeline.tracing import trace_resampled
 from contournode.results import DrawnStructure, Note, NoteKind, StructureSet
 
 _LOCATOR = BUNDLED / "thoracic"  # a clinic's model may never have seen anything but a thorax
@@ -90,7 +90,7 @@ class Pipeline:
         # This thread runs the networks. Meanwhile one more takes up their answers in order, and a pool does the rest.
         with ThreadPoolExecutor(thread_count()) as pool, ThreadPoolExecutor(1) as in_order:
             skin = pool.submit(body_field, found.image, thorax.rough_organs.values())
-            outline = pool.submit(lambda: trace_coarsely(skin.result(), stack))
+            outline = pool.submit(lambda: trace_resampled(skin.result(), stack))
             settling, taken_up = Settling(self._registry, needed, skin, pool), dict[RegisteredModel, Future[None]]()
             for member in members:
                 with found.timed("shapes"):

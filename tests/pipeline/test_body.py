@@ -6,7 +6,7 @@ from contournode.geometry.grids import Grid
 from contournode.geometry.volume import planning_volume
 from contournode.pipeline.region import Region
 from contournode.pipeline.shapes.body import body_field
-from contournode.pipeline.tracing import trace_coarsely
+from contournode.pipeline.tracing import trace_resampled
 from tests.ct_files import make_stack, voxel_centres_mm
 
 
@@ -21,7 +21,7 @@ def test_the_body_keeps_its_lungs_and_arm_and_leaves_the_couch(orientation, couc
     hu[(y >= 92) & (y < 92 + couch_mm) & (np.abs(x) < 210)] = 100
     hu[(np.abs(x + 170) < 10) & (np.abs(y - 60) < 10)] = 1500
 
-    body = rasterise(trace_coarsely(body_field(planning_volume(hu, stack), []), stack), stack)
+    body = rasterise(trace_resampled(body_field(planning_volume(hu, stack), []), stack), stack)
 
     assert (body & patient).sum() / patient.sum() > 0.99
     assert not body[y > 96].any()
@@ -41,7 +41,7 @@ def trunk_hu():
 
 
 def body_of(hu):
-    return rasterise(trace_coarsely(body_field(planning_volume(hu, STACK), []), STACK), STACK)
+    return rasterise(trace_resampled(body_field(planning_volume(hu, STACK), []), STACK), STACK)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_thin_patients_rib_is_not_taken_for_a_clamp():
     grid = Grid.covering(STACK.corners_mm(), (3, 2, 2))
     x, y, _ = np.moveaxis(voxel_centres_mm(grid), -1, 0)
     lung = Region(np.where(lung_at(x, y), 5, -5).astype(np.float32), grid)
-    body = rasterise(trace_coarsely(body_field(planning_volume(hu, STACK), [lung]), STACK), STACK)
+    body = rasterise(trace_resampled(body_field(planning_volume(hu, STACK), [lung]), STACK), STACK)
     assert body[rib].mean() > 0.95
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from contournode.anatomy.catalogue import Extent, entry_for
 from contournode.geometry.contours import Contour
-from contournode.geometry.grids import SliceStack, box_around
+from contournode.geometry.grids import SliceStack
 from contournode.geometry.volume import Volume
 from contournode.pipeline.region import Region
 from contournode.pipeline.shapes.coronaries import Tube
@@ -107,7 +107,7 @@ class Findings:
 def _trace(shape: Shape, stack: SliceStack) -> tuple[Contour, ...]:
     if isinstance(shape, Tube):
         return trace_field(shape.field_on(stack), shape.box(stack), stack)
-    return trace_resampled(shape.as_volume(), box_around(stack, shape.grid.corners_mm()), stack)
+    return trace_resampled(shape.as_volume(), stack)
 
 
 def cut_note(name: str, by: str) -> Note:
