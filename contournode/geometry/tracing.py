@@ -71,7 +71,8 @@ def trace_samples(
     if not is_kept.any():
         return ()
     traced, planes = traced.only(is_kept), planes[is_kept]
-    simplified = traced.simplified(_SIMPLIFY_PIXELS).with_areas(areas[is_kept])
+    tolerance = _SIMPLIFY_PIXELS * max(1, min(rows.step, columns.step) / 2)  # fine pixels add no detail to the samples
+    simplified = traced.simplified(tolerance).with_areas(areas[is_kept])
     # Where rings pass within a fraction of a pixel, moving them can make them cross. The traced ones never do.
     owners = np.unique(planes, return_inverse=True)[1]
     are_apart = np.asarray(shapely.is_simple(shapely.multilinestrings(simplified.lines(), indices=owners)))[owners]
