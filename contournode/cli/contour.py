@@ -8,6 +8,7 @@ import typer
 from contournode import own_files
 from contournode.cli.options import ConfigOption
 from contournode.cli.printing import plain, print_table
+from contournode.cli.process import loading_for_good
 from contournode.config import load_config
 from contournode.errors import ConfigError, NotOurScanError, UnsafeScanError
 
@@ -59,8 +60,10 @@ def contour(
         earlier.append(preview)
     image = read_image(source, allow_gaps=allow_gaps)  # a source that cannot be read removes nothing
     check_writable(file_format, image)
+    with loading_for_good():
+        contourer = Contourer(settings)
     try:
-        result = Contourer(settings).contour(image, template=chosen, with_structures=clinic_set)
+        result = contourer.contour(image, template=chosen, with_structures=clinic_set)
     except (NotOurScanError, UnsafeScanError):
         for path in earlier:  # which would pass for this patient's
             own_files.remove(path)

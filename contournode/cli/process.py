@@ -1,6 +1,9 @@
 """Settings for the command's own process and its children. The Python API leaves its host's alone."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def tune_libraries() -> None:
@@ -10,3 +13,14 @@ def tune_libraries() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # NumPy's products here are small, and its own threads would take no notice of a container's CPU limit.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@contextmanager
+def loading_for_good() -> Iterator[None]:
+    """Libraries and models stay until the command ends, so the garbage collector need never walk them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
