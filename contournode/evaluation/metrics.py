@@ -39,10 +39,15 @@ class Agreement:
 
 @dataclass(frozen=True, eq=False)
 class _Surface:
+    numbers: NDArray[np.intp]  # ascending; a face has the same one in both masks
     centres_mm: Floats
     areas_mm2: Floats
     slice_indices: Floats  # whole for a face within a slice, and halfway for one between slices
     outline_mm: Floats  # the face's length within its slice, and zero for one between slices
+
+    def is_off(self, other: "_Surface") -> Mask:
+        """The faces that the other lacks. Only those need a search, and a corrected contour has few."""
+        return np.asarray(np.append(other.numbers, -1)[np.searchsorted(other.numbers, self.numbers)] != self.numbers)
 
 
 def measure(reference: Mask, test: Mask, stack: SliceStack, *, tolerance_mm: float = DEFAULT_TOLERANCE_MM) -> Agreement:
@@ -51,7 +56,7 @@ def measure(reference: Mask, test: Mask, stack: SliceStack, *, tolerance_mm: flo
     reference, test, start = _cropped(reference, test)
     voxel_ml = stack.thicknesses_mm[start[0] : start[0] + len(test)] * np.prod(stack.pixel_spacing_mm) / 1000
     reference_ml, test_ml, shared_ml = (
-        float(np.count_nonzero(mask, axis=(1, 2)) @ voxel_ml) for mask in (reference, test, reference & test)
+        float([np.count_nonzero(plane) for plane in mask] @ voxel_ml) for mask in (reference, test, reference & test)
     )
     if not reference_ml and not test_ml:
         return Agreement(0.0, 0.0, tolerance_mm)
@@ -61,7 +66,7 @@ def measure(reference: Mask, test: Mask, stack: SliceStack, *, tolerance_mm: flo
         return Agreement(reference_ml, test_ml, tolerance_mm, dice=0.0, surface_dice=0.0, added_path_mm=added_path_mm)
 
     directions = [
-        (_distances_mm(source.centres_mm, target.centres_mm), source.areas_mm2)
+        (_surface_distances_mm(source, target), source.areas_mm2)
         for source, target in ((wanted, drawn), (drawn, wanted))
     ]
     close_mm2 = sum(areas[distances <= tolerance_mm + _ROUNDING_MM].sum() for distances, areas in directions)
@@ -98,45 +103,62 @@ def within_reference_ends(reference: Mask, test: Mask, stack: SliceStack, *, ins
 
 
 def _cropped(reference: Mask, test: Mask) -> tuple[Mask, Mask, list[int]]:
-    either = reference | test
-    plane = np.asarray(either.any(axis=0))
-    used = [np.flatnonzero(line) for line in (either.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
+    in_slices = reference.any(axis=(1, 2)) | test.any(axis=(1, 2))
+    plane = np.asarray(reference[in_slices].any(axis=0) | test[in_slices].any(axis=0))
+    used = [np.flatnonzero(line) for line in (in_slices, plane.any(axis=1), plane.any(axis=0))]
     box = tuple(slice(line[0], line[-1] + 1) if len(line) else slice(0, 0) for line in used)
-    return reference[box], test[box], [axis.start for axis in box]
+    return reference[box].copy(), test[box].copy(), [axis.start for axis in box]
 
 
 def _surface(mask: Mask, start: list[int], stack: SliceStack) -> _Surface:
     row_mm, column_mm = stack.pixel_spacing_mm
-    indices, areas_mm2, outline_mm = [], [], []
+    numbers, indices, areas_mm2, outline_mm = [], [], [], []
     for axis, length_mm in enumerate((0, column_mm, row_mm)):
-        faces = np.argwhere(np.diff(mask, axis=axis, prepend=False, append=False)) + start
+        changes = np.diff(mask, axis=axis, prepend=False, append=False)
+        found = np.flatnonzero(changes)  # many times quicker than np.argwhere
+        faces = np.column_stack(np.unravel_index(found, changes.shape)) + start
+        numbers.append(found + axis * 2**40)
         indices.append(faces - 0.5 * np.eye(3)[axis])
         outline_mm.append(np.full(len(faces), length_mm))
         areas_mm2.append(
             length_mm * stack.thicknesses_mm[faces[:, 0]] if axis else np.full(len(faces), row_mm * column_mm)
         )
     centres = np.concatenate(indices)
-    return _Surface(stack.to_patient(centres), np.concatenate(areas_mm2), centres[:, 0], np.concatenate(outline_mm))
+    return _Surface(
+        np.concatenate(numbers),
+        stack.to_patient(centres),
+        np.concatenate(areas_mm2),
+        centres[:, 0],
+        np.concatenate(outline_mm),
+    )
 
 
 def _distances_mm(points_mm: Floats, targets_mm: Floats, *, up_to_mm: float = np.inf) -> Floats:
+    if not len(points_mm):
+        return np.zeros(0)
     tree = KDTree(targets_mm, leafsize=32, compact_nodes=False, balanced_tree=False)
     return np.asarray(tree.query(points_mm, distance_upper_bound=up_to_mm, workers=thread_count())[0])
 
 
+def _surface_distances_mm(source: _Surface, target: _Surface) -> Floats:
+    distances_mm, is_apart = np.zeros(len(source.numbers)), source.is_off(target)
+    distances_mm[is_apart] = _distances_mm(source.centres_mm[is_apart], target.centres_mm)
+    return distances_mm
+
+
 def _added_path_mm(wanted: _Surface, drawn: _Surface, tolerance_mm: float) -> float:
     # A fourth coordinate sets the slices further apart than the tolerance, so one search stays within each slice.
-    apart_mm = tolerance_mm + 1
+    apart_mm, is_asked = tolerance_mm + 1, (wanted.outline_mm > 0) & wanted.is_off(drawn)
     points, targets = (
-        np.column_stack([surface.centres_mm, surface.slice_indices * apart_mm])[surface.outline_mm > 0]
-        for surface in (wanted, drawn)
+        np.column_stack([surface.centres_mm, surface.slice_indices * apart_mm])[is_used]
+        for surface, is_used in ((wanted, is_asked), (drawn, drawn.outline_mm > 0))
     )
     is_added = np.isinf(_distances_mm(points, targets, up_to_mm=tolerance_mm + _ROUNDING_MM))
-    return float(wanted.outline_mm[wanted.outline_mm > 0][is_added].sum())
+    return float(wanted.outline_mm[is_asked][is_added].sum())
 
 
 def _centroid_mm(mask: Mask, start: list[int], stack: SliceStack, voxel_ml: Floats) -> Floats:
-    by_row, by_column = np.count_nonzero(mask, axis=2), np.count_nonzero(mask, axis=1)
+    by_row, by_column = (mask.view(np.uint8).sum(axis, dtype=np.uint16).astype(int) for axis in (2, 1))
     counts = by_row.sum(axis=1)
     means = [line @ np.arange(line.shape[1]) / np.maximum(counts, 1) for line in (by_row, by_column)]
     centres_mm = stack.to_patient(np.column_stack([np.arange(len(mask)), *means]) + start)
