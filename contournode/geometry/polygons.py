@@ -34,7 +34,7 @@ def nest_by_slice(rings: Sequence[Floats], slices: Sequence[int]) -> dict[int, l
         return {}
     together = Rings.of(rings)
     areas = together.areas()
-    order = np.lexsort((-np.abs(areas), slices))
+    order = np.lexsort((-np.abs(areas), np.asarray(slices)))
     order = order[np.abs(areas[order]) >= _NO_AREA]
     around = _smallest_around(together, np.asarray(slices), order)
     regions: dict[int, list[list[Floats]]] = {}
@@ -55,7 +55,7 @@ def _smallest_around(rings: Rings, slices: NDArray[np.intp], order: NDArray[np.i
         return {}
     low, high = rings.limits()
     apart = np.outer(slices, (high.max() - low.min() + 1, 0))  # so that one tree serves all the slices
-    boxes = shapely.box(*(low + apart)[order].T, *(high + apart)[order].T)
+    boxes = np.asarray(shapely.box(*(low + apart)[order].T, *(high + apart)[order].T))
     pairs = shapely.STRtree(boxes).query(boxes)
     pairs = pairs[:, pairs[1] < pairs[0]]
     inner, outer = order[pairs[:, pairs[1].argsort()]]

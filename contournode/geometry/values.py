@@ -42,7 +42,7 @@ def check_hounsfield(sample: NDArray[np.int16], stack: SliceStack) -> None:
     seen = sample.reshape(len(sample), -1).compress(np.hypot(rows, columns).ravel() < 0.95, axis=1)
 
     def shares(low_hu: int, high_hu: int) -> Floats:
-        return _counts((seen >= low_hu) & (seen <= high_hu)) / seen.shape[1]
+        return np.asarray(_counts((seen >= low_hu) & (seen <= high_hu)) / seen.shape[1])
 
     air, matter, as_dense_as_bone = shares(-32768, _TISSUE_HU), shares(_MATTER_HU, 32767), shares(800, 1200)
     soft_by_slice = shares(-200, 200)
@@ -73,10 +73,10 @@ def blank_slices(hu: NDArray[np.int16], stack: SliceStack) -> list[int]:
     step = max(1, stack.columns // _SAMPLES)
     sample = np.ascontiguousarray(hu[:, :, ::step])
     row_mm, sample_mm = stack.pixel_spacing_mm[0], stack.pixel_spacing_mm[1] * step
-    is_flat = (sample == sample[..., :1]).all(axis=2)  # as bytes that were never written are
+    is_flat = np.asarray((sample == sample[..., :1]).all(axis=2))  # as bytes that were never written are
     is_tissue = (sample > _TISSUE_HU) & ~is_flat[..., None]
     tissue_mm = _counts(is_tissue) * sample_mm
-    is_empty = ~tissue_mm.any(axis=1)
+    is_empty = np.asarray(~tissue_mm.any(axis=1))
     filled = np.flatnonzero(~is_empty)
     if not len(filled):
         return []
@@ -148,8 +148,8 @@ def jump_notes(sample: NDArray[np.int16], stack: SliceStack) -> list[str]:
         return []
     sample = sample.clip(-1000, 300)
     rows, columns = (size // 4 for size in sample.shape[1:])
-    strips = sum(sample[:, row : 4 * rows : 4] for row in range(4))
-    blocks = sum(strips[:, :, column : 4 * columns : 4] for column in range(4)) / 16  # which have no noise
+    # Blocks of four by four have no noise.
+    blocks = np.mean([sample[:, i : 4 * rows : 4, j : 4 * columns : 4] for i, j in np.ndindex(4, 4)], axis=0)
     change = np.abs(np.diff(blocks, axis=0)).sum(axis=(1, 2)) / max(rows * columns, 1)
     usual = np.median(np.lib.stride_tricks.sliding_window_view(change, 3), axis=1)
     before, after = usual[:-4], usual[4:]

@@ -88,8 +88,8 @@ def attribute(dataset: Dataset, keyword: str) -> Any:
     if (element := dataset.get_item(tag := _tag_of(keyword), keep_deferred=True)) is None:
         return None
     with reading_attribute(keyword):
-        is_short = isinstance(element, RawDataElement) and element.length <= 256
-        if is_short and (element.VR or dictionary_VR(tag)) in _SELF_CONTAINED:
+        kind = element.VR or dictionary_VR(tag)
+        if isinstance(element, RawDataElement) and element.length <= 256 and kind in _SELF_CONTAINED:
             value = _value_of(element._replace(value_tell=0))
         else:
             value = dataset[tag].value
