@@ -1,6 +1,5 @@
 """Structures to a folder of NIfTI masks, each on the image's own grid."""
 
-import gzip
 import io
 import re
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from isal import igzip
 from nibabel.nifti1 import Nifti1Extension
 
 from contournode import durable, own_files
@@ -41,7 +41,7 @@ def write_masks(folder: Path, image: CtImage, rois: Sequence[Roi], *, titles: Ti
         mask = kind(voxels, None, header)
         comment = text(f"{titles.description} {roi.description}".strip(), 4096)
         mask.header.extensions.append(Nifti1Extension("comment", comment.encode()))
-        with gzip.GzipFile(fileobj=(packed := io.BytesIO()), mode="wb", compresslevel=1) as stream:
+        with igzip.IGzipFile(fileobj=(packed := io.BytesIO()), mode="wb", compresslevel=1) as stream:
             mask.to_stream(stream)  # a slice at a time
         return packed.getvalue()
 

@@ -12,6 +12,7 @@ from contournode.formats.dicom.contour_data import Holes
 from contournode.formats.dicom.derived import check_names
 from contournode.formats.dicom.rtstruct_writer import write_rtstruct
 from contournode.formats.dicom.scan import Scan
+from contournode.formats.dicom.seg_writer import write_seg
 from contournode.formats.nifti import is_nifti
 from contournode.formats.nifti_writer import earlier_masks, mask_header, write_masks
 from contournode.formats.titles import Titles
@@ -93,8 +94,6 @@ class _SegWriter(_DicomWriter):
     what = "A SEG"
 
     def write(self, path: Path, image: CtImage, result: StructureSet, options: WriteOptions) -> str:
-        from contournode.formats.dicom.seg_writer import write_seg  # highdicom is slow to import
-
         titles = options.titles.marked(result).replacing(options.replaces_uid)
         return write_seg(path, self.check(image), _drawn(result), model_version=result.model_version, titles=titles)
 

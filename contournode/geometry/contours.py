@@ -1,5 +1,6 @@
 """A structure as polygons on a scan's slices."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -56,31 +57,27 @@ def volume_ml(roi: Roi, stack: SliceStack) -> float:
     return float(Rings.of(rings).areas() @ stack.thicknesses_mm.take(slices) * np.prod(stack.pixel_spacing_mm)) / 1000
 
 
-def rasterise(
-    contours: Sequence[Contour], stack: SliceStack, *, out: NDArray[np.bool_] | None = None
-) -> NDArray[np.bool_]:
-    """The voxels whose centres lie inside the contours, in `out` if that is given empty. The image's edge clips."""
-    mask = np.zeros(stack.shape, dtype=bool) if out is None else out
-    for contour in contours:
-        _toggle_inside(mask[contour.slice_index], contour.points)
-    return mask
+def rasterise(contours: Sequence[Contour], stack: SliceStack) -> NDArray[np.bool_]:
+    """The voxels whose centres lie inside the contours. The image's edge clips."""
+    voxels = np.zeros(math.prod(stack.shape), dtype=bool)
+    if contours:
+        for start, stop in np.sort(_crossings(contours, stack)).reshape(-1, 2).tolist():
+            voxels[start:stop] = True
+    return voxels.reshape(stack.shape)
 
 
-def _toggle_inside(plane: NDArray[np.bool_], points: Floats) -> None:
-    ends = np.roll(points, -1, axis=0)
+def _crossings(contours: Sequence[Contour], stack: SliceStack) -> NDArray[np.intp]:
+    """The flat index of the first voxel past each place where a ring crosses a row. Every row has an even number."""
+    rings = Rings.of([contour.points for contour in contours])
     # Every edge is taken downwards, so that the two sides of a keyhole's channel cancel exactly.
-    is_down = (points[:, 0] < ends[:, 0])[:, None]
-    tops, bottoms = np.where(is_down, points, ends), np.where(is_down, ends, points)
-    first_rows, stop_rows = np.clip(np.ceil([tops[:, 0], bottoms[:, 0]]), 0, plane.shape[0]).astype(int)
+    is_down = (rings.points[:, 0] < rings.following[:, 0])[:, None]
+    tops, bottoms = np.where(is_down, rings.points, rings.following), np.where(is_down, rings.following, rings.points)
+    first_rows, stop_rows = np.clip(np.ceil([tops[:, 0], bottoms[:, 0]]), 0, stack.rows).astype(int)
     counts = stop_rows - first_rows
-    if not counts.any():
-        return
-    edges = np.repeat(np.arange(len(points)), counts)
-    rows = np.arange(len(edges)) + np.repeat(first_rows - (np.cumsum(counts) - counts), counts)
-    tops, runs = tops[edges], (bottoms - tops)[edges]
+    rows = np.arange(counts.sum()) + np.repeat(first_rows - (np.cumsum(counts) - counts), counts)
+    tops, runs = tops.repeat(counts, axis=0), (bottoms - tops).repeat(counts, axis=0)
     crossings = tops[:, 1] + (rows - tops[:, 0]) * runs[:, 1] / runs[:, 0]
-    columns = np.clip(np.ceil(crossings), 0, plane.shape[1]).astype(int)
-    window = plane[rows.min() : rows.max() + 1, columns.min() : columns.max()]
-    flips = np.zeros((window.shape[0], window.shape[1] + 1), dtype=bool)
-    np.logical_xor.at(flips, (rows - rows.min(), columns - columns.min()), True)
-    window ^= np.logical_xor.accumulate(flips[:, :-1], axis=1)
+    slices = np.repeat([contour.slice_index for contour in contours], rings.counts).repeat(counts)
+    return np.asarray(
+        (slices * stack.rows + rows) * stack.columns + np.ceil(crossings).clip(0, stack.columns).astype(int)
+    )

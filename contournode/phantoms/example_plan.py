@@ -10,7 +10,7 @@ from pydicom.uid import RTDoseStorage, RTPlanStorage, RTStructureSetStorage, gen
 from contournode.anatomy.structures import Structure
 from contournode.formats.dicom.derived import dataset_of, reference, save
 from contournode.formats.dicom.rtstruct_writer import write_rtstruct
-from contournode.formats.dicom.scan import ImageReference, Scan
+from contournode.formats.dicom.scan import Scan
 from contournode.formats.dicom.series import read_scan
 from contournode.geometry.contours import Contour, Roi
 from contournode.geometry.grids import Floats, Grid, SliceStack
@@ -44,7 +44,7 @@ def write_example_plan(folder: Path) -> list[Path]:
             )
         ],
         FractionGroupSequence=[dataset_of(FractionGroupNumber=1, NumberOfFractionsPlanned=FRACTIONS, NumberOfBeams=0)],
-        ReferencedStructureSetSequence=[reference(ImageReference(RTStructureSetStorage, set_uid))],
+        ReferencedStructureSetSequence=[reference(RTStructureSetStorage, set_uid)],
     )
     plan_uid = save(folder / PLAN, plan, scan)
     save(folder / DOSE, _dose(scan.stack, plan_uid), scan)
@@ -123,7 +123,7 @@ def _dose(ct: SliceStack, plan_uid: str) -> Dataset:
         DoseType="PHYSICAL",
         DoseSummationType="PLAN",
         DoseGridScaling=_GY_A_UNIT,
-        ReferencedRTPlanSequence=[reference(ImageReference(RTPlanStorage, plan_uid))],
+        ReferencedRTPlanSequence=[reference(RTPlanStorage, plan_uid)],
     )
     dose.add_new("PixelData", "OW", np.rint(gy / _GY_A_UNIT).astype("<u2").tobytes())
     return dose

@@ -18,6 +18,7 @@ from contournode.formats.dicom.series import read_scan
 from contournode.formats.reading import read_image
 from contournode.formats.titles import Titles
 from contournode.formats.writing import Format, WriteOptions, check_writable, earlier_result, save_result, write_result
+from contournode.geometry.contours import Contour
 from contournode.geometry.tracing import trace
 from contournode.results import DrawnStructure, Note, NoteKind, StructureSet
 from tests.ct_files import (
@@ -266,3 +267,36 @@ def test_each_frame_of_a_seg_has_its_own_slices_thickness(tmp_path):
     assert set(found_mm) == {2, 3, 4} and seg.pixel_array.sum(axis=(1, 2)) @ found_mm == voxels_mm
     assert "PixelMeasuresSequence" not in seg.SharedFunctionalGroupsSequence[0]
     assert highdicom.seg.segread(path).number_of_segments == 2
+
+
+@pytest.mark.parametrize("color", [(0, 0, 0), (255, 255, 255), (255, 0, 0), (5, 130, 250)])
+def test_a_segment_has_its_structures_colour(tmp_path, color):
+    scan = make_scan(tmp_path / "ct", stack_in())
+    heart = result_on(scan)["Heart"]
+    result = StructureSet(scan.stack, [replace(heart, structure=replace(heart.structure, color=color))])
+    write_result(Format.SEG, path := tmp_path / "seg.dcm", scan, result)
+    stored = dcmread(path).SegmentSequence[0].RecommendedDisplayCIELabValue
+    assert stored == pytest.approx(highdicom.color.CIELabColor.from_rgb(*color).value, abs=20)
+
+
+@pytest.mark.parametrize(("corner", "overlap"), [(4, "YES"), (8, "NO")])
+def test_a_seg_says_whether_its_segments_overlap_and_reads_as_a_volume(tmp_path, corner, overlap):
+    scan = make_scan(tmp_path / "ct", stack_in())
+    block = np.ones((3, 5, 5), np.float32)
+    drawn = [
+        DrawnStructure(STRUCTURES[name], trace(block, (first // 2, first, first), scan.stack), scan.stack)
+        for name, first in (("Heart", 3), ("Liver", corner))
+    ]
+    write_result(Format.SEG, path := tmp_path / "seg.dcm", scan, StructureSet(scan.stack, drawn))
+    seg = highdicom.seg.segread(path)
+    assert seg.SegmentsOverlap == overlap
+    assert seg.get_volume().array.sum(axis=(0, 1, 2)).tolist() == [75, 75]
+    assert seg.get_volume().spacing == pytest.approx((2, 1.3, 0.9))
+
+
+def test_a_seg_with_no_voxel_is_refused(tmp_path):
+    scan = make_scan(tmp_path / "ct", stack_in())
+    speck = Contour(2, np.array([(3.2, 3.2), (3.8, 3.2), (3.5, 3.8)]))
+    result = StructureSet(scan.stack, [DrawnStructure(STRUCTURES["Heart"], [speck], scan.stack)])
+    with pytest.raises(ContournodeError, match="would be empty"):
+        write_result(Format.SEG, tmp_path / "seg.dcm", scan, result)

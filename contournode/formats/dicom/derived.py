@@ -2,18 +2,20 @@
 
 import unicodedata
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from pydicom import Dataset, FileMetaDataset, dcmwrite
 from pydicom.charset import convert_encodings, default_encoding
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
-from pydicom.uid import ImplicitVRLittleEndian
+from pydicom.uid import ImplicitVRLittleEndian, generate_uid
 
 from contournode import __version__, durable
 from contournode.errors import ContournodeError
-from contournode.formats.dicom.elements import padded
+from contournode.formats.dicom.elements import item, padded
 from contournode.formats.dicom.scan import ImageReference, Scan
 from contournode.formats.titles import Titles
 from contournode.geometry.contours import Roi
@@ -39,11 +41,41 @@ def check_names(rois: Sequence[Roi]) -> None:
         raise ContournodeError("Structure names must differ whatever their case; rename them in the model.")
 
 
-def reference(image: ImageReference) -> Dataset:
-    item = dataset_of(ReferencedSOPClassUID=image.sop_class_uid, ReferencedSOPInstanceUID=image.sop_instance_uid)
-    if image.frame_number:
-        item.ReferencedFrameNumber = image.frame_number
-    return item
+def new_instance(sop_class: str, modality: str, series_number: int, titles: Titles) -> dict[str, Any]:
+    """The attributes of an object that is made now, in a series of its own."""
+    date, time = datetime.now().strftime("%Y%m%d %H%M%S").split()
+    return {
+        "SOPClassUID": sop_class,
+        "SOPInstanceUID": generate_uid(prefix=None),
+        "InstanceCreationDate": date,
+        "InstanceCreationTime": time,
+        "InstanceNumber": 1,
+        "Modality": modality,
+        "SeriesInstanceUID": generate_uid(prefix=None),
+        "SeriesNumber": series_number,
+        "SeriesDate": date,
+        "SeriesTime": time,
+        "SeriesDescription": line(titles.name),
+        "Manufacturer": MAKER,
+        "ManufacturerModelName": MAKER,
+    }
+
+
+def image_item(image: ImageReference, **more: bytes | str) -> bytes:
+    return item(
+        ReferencedSOPClassUID=image.sop_class_uid,
+        ReferencedSOPInstanceUID=image.sop_instance_uid,
+        ReferencedFrameNumber=image.frame_number,
+        **more,
+    )
+
+
+def code_item(value: str, scheme: str, meaning: str) -> bytes:
+    return item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=line(meaning))
+
+
+def reference(sop_class: str, uid: str) -> Dataset:
+    return dataset_of(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=uid)
 
 
 def save(path: Path, dataset: Dataset, scan: Scan) -> str:

@@ -1,11 +1,10 @@
 """Structures to an RTSTRUCT that follows the IHE-RO rules for one."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydicom.uid import RTStructureSetStorage, generate_uid
+from pydicom.uid import RTStructureSetStorage
 
 from contournode import __version__
 from contournode.formats.dicom.clinic_set import ClinicSet
@@ -14,9 +13,12 @@ from contournode.formats.dicom.derived import (
     MAKER,
     OWN_SCHEME,
     check_names,
+    code_item,
     dataset_of,
     description,
+    image_item,
     line,
+    new_instance,
     reference,
     save,
     set_encoded,
@@ -24,7 +26,7 @@ from contournode.formats.dicom.derived import (
 )
 from contournode.formats.dicom.elements import item
 from contournode.formats.dicom.files import optional
-from contournode.formats.dicom.scan import ImageReference, Scan
+from contournode.formats.dicom.scan import Scan
 from contournode.formats.titles import Titles
 from contournode.geometry.contours import Roi, volume_ml
 
@@ -49,7 +51,7 @@ def write_rtstruct(
     check_names(rois)
     first = beside.last_number + 1 if beside else 1
     dataset = dataset_of(**_instance_attributes(scan, model_version, (titles or Titles()).replacing(replaces_uid)))
-    images = [_image_item(image) for image in scan.images]
+    images = [image_item(image) for image in scan.images]
     definitions = b"".join(_definition(number, roi, scan, model_version) for number, roi in enumerate(rois, first))
     observations = b"".join(_observation(number, roi) for number, roi in enumerate(rois, first))
     drawings = encode_roi_contours(scan.stack, images, rois, holes, first)
@@ -58,33 +60,20 @@ def write_rtstruct(
     set_encoded(dataset, "RTROIObservationsSequence", (beside.observations if beside else b"") + observations)
     set_encoded(dataset, "ROIContourSequence", (beside.drawings if beside else b"") + drawings)
     if predecessor_uid := replaces_uid or (beside and beside.uid):
-        dataset.PredecessorStructureSetSequence = [reference(ImageReference(RTStructureSetStorage, predecessor_uid))]
+        dataset.PredecessorStructureSetSequence = [reference(RTStructureSetStorage, predecessor_uid)]
     return save(path, dataset, beside.scan if beside else scan)
 
 
 def _instance_attributes(scan: Scan, model_version: str, titles: Titles) -> dict[str, Any]:
-    date, time = datetime.now().strftime("%Y%m%d %H%M%S").split()
-    return {
-        "SOPClassUID": RTStructureSetStorage,
-        "SOPInstanceUID": generate_uid(prefix=None),
-        "InstanceCreationDate": date,
-        "InstanceCreationTime": time,
-        "InstanceNumber": 1,
-        "Modality": "RTSTRUCT",
-        "SeriesInstanceUID": generate_uid(prefix=None),
-        "SeriesNumber": _series_number(scan),
-        "SeriesDate": date,
-        "SeriesTime": time,
-        "SeriesDescription": line(titles.name),
+    common = new_instance(RTStructureSetStorage, "RTSTRUCT", _series_number(scan), titles)
+    return common | {
         "OperatorsName": "",
-        "Manufacturer": MAKER,
-        "ManufacturerModelName": MAKER,
         "SoftwareVersions": [__version__, *map(line, model_version.split("+"))],
         "StructureSetLabel": line(titles.label, 16),
         "StructureSetName": line(titles.name),
         "StructureSetDescription": description(titles, scan, model_version),
-        "StructureSetDate": date,
-        "StructureSetTime": time,
+        "StructureSetDate": common["SeriesDate"],
+        "StructureSetTime": common["SeriesTime"],
         "ApprovalStatus": "UNAPPROVED",
     }
 
@@ -93,14 +82,6 @@ def _series_number(scan: Scan) -> int:
     """After the scanner's series in a list, and in the order of theirs."""
     own = optional(scan.header, "SeriesNumber")
     return 900 + (int(own) if isinstance(own, int) and 0 <= own < 10**9 else 0)
-
-
-def _image_item(image: ImageReference) -> bytes:
-    return item(
-        ReferencedSOPClassUID=image.sop_class_uid,
-        ReferencedSOPInstanceUID=image.sop_instance_uid,
-        ReferencedFrameNumber=image.frame_number,
-    )
 
 
 def _frame_of_reference(scan: Scan, images: Sequence[bytes]) -> bytes:
@@ -114,7 +95,7 @@ def _frame_of_reference(scan: Scan, images: Sequence[bytes]) -> bytes:
 
 
 def _definition(number: int, roi: Roi, scan: Scan, model_version: str) -> bytes:
-    codes = (item(CodeValue=code[:16], CodingSchemeDesignator=OWN_SCHEME, CodeMeaning=code) for code in roi.codes)
+    codes = (code_item(code[:16], OWN_SCHEME, code) for code in roi.codes)
     return item(
         ROINumber=number,
         ReferencedFrameOfReferenceUID=scan.header.FrameOfReferenceUID,
@@ -129,11 +110,10 @@ def _definition(number: int, roi: Roi, scan: Scan, model_version: str) -> bytes:
 
 def _observation(number: int, roi: Roi) -> bytes:
     own = roi.structure
-    code = item(CodeValue=own.code, CodingSchemeDesignator=own.code_scheme, CodeMeaning=line(own.meaning))
     return item(
         ObservationNumber=number,
         ReferencedROINumber=number,
         RTROIInterpretedType=own.interpreted_type,
         ROIInterpreter="",
-        RTROIIdentificationCodeSequence=code if own.code else None,
+        RTROIIdentificationCodeSequence=code_item(own.code, own.code_scheme, own.meaning) if own.code else None,
     )
