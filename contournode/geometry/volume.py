@@ -107,7 +107,10 @@ class _Taps:
             return values
         if self.above is None:
             return take(self.below)
-        return take(self.below).lerp_(take(self.above), self.weights.view(-1, *[1] * (3 - dim)))
+        weights = self.weights.view(-1, *[1] * (3 - dim))
+        if dim == 2:  # or torch would work through a few channels at a time
+            weights = weights.expand(-1, values.shape[3]).contiguous()
+        return take(self.below).lerp_(take(self.above), weights)
 
 
 def planning_volume(hu: NDArray[np.int16], stack: SliceStack) -> Volume:

@@ -60,6 +60,11 @@ def has_fast_bfloat16() -> bool:
     return "avx512_bf16" in flags and torch.backends.cpu.get_cpu_capability() == "AVX512" and not is_held_back
 
 
+def has_fast_integers() -> bool:
+    """Whether torch can convolve in 8 bits on this processor."""
+    return bool(torch.backends.mkldnn.is_available()) and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
 @contextmanager
 def naming_lack_of_memory() -> Iterator[None]:
     """On the CPU, torch and oneDNN report it as a plain RuntimeError, which only its words tell from others."""

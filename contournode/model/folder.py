@@ -1,13 +1,16 @@
 """A model is a folder: a JSON manifest, with weights or atlases. Nothing is unpickled."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
+from torch import Tensor
 
 from contournode import durable, own_files
 from contournode.config import ContouringConfig
@@ -17,7 +20,7 @@ from contournode.errors import ConfigError, ContournodeError, needing_extra
 from contournode.geometry.grids import Floats, Grid, box_around, grid_within, padded
 from contournode.geometry.volume import Volume
 from contournode.model.card import CARD, card_text, write_card
-from contournode.model.manifest import Manifest, model_files
+from contournode.model.manifest import RANGES, Manifest, model_files
 from contournode.model.network import Network
 from contournode.text_files import read_text, validating
 
@@ -34,24 +37,23 @@ class Model:
 
     def segment(self, image: Volume, region_mm: Floats) -> Volume:
         """Run every stage over the box around the points, and return the last one's logits."""
-        return self.segment_by_stage(image, region_mm)[-1]
+        return list(self.segment_by_stage(image, region_mm))[-1]
 
-    def segment_by_stage(self, image: Volume, region_mm: Floats, *, narrowing: bool = False) -> list[Volume]:
+    def segment_by_stage(self, image: Volume, region_mm: Floats, *, narrowing: bool = False) -> Iterator[Volume]:
         """With `narrowing`, a stage sees only the rows and columns near what the one before it found."""
         if self.segmenter:
-            return [self.segmenter(image, region_mm)]
-        answers: list[Volume] = []
+            yield self.segmenter(image, region_mm)
+        logits = None
         for network in self.networks:
             margin_mm = 0 if network is self.networks[-1] else _CONTEXT_MM
             grid = grid_within(image.lattice, region_mm, network.stage.spacing_mm, margin_mm=margin_mm)
-            if narrowing and answers:
-                grid = _near_the_structures(grid, answers[-1])
-            answers.append(network.predict(image, grid, answers[-1] if answers else None, compact=True))
-        return answers
+            if narrowing and logits:
+                grid = _near_the_structures(grid, logits)
+            yield (logits := network.predict(image, grid, logits, compact=True))
 
 
 def _near_the_structures(grid: Grid, logits: Volume) -> Grid:
-    found = (logits.values[1:].amax(0) > logits.values[0]).nonzero().cpu().numpy()
+    found = np.argwhere((logits.values[1:].amax(0) - logits.values[0]).amax(0, keepdim=True).cpu().numpy() > 0)
     if not len(found):
         return grid
     _, rows, columns = box_around(grid, padded(logits.lattice.to_patient(found), _CONTEXT_MM))
@@ -117,7 +119,18 @@ def load_model(folder: Path, device: torch.device) -> Model:
 
 
 def model_version(folder: Path, manifest: Manifest) -> str:
-    deciding = {"labels", "region", "needs", "conventions", "precision", "stages", "multi_atlas", "nnunet", "crf"}
+    deciding = {
+        "labels",
+        "region",
+        "needs",
+        "conventions",
+        "precision",
+        "eight_bit_stages",
+        "stages",
+        "multi_atlas",
+        "nnunet",
+        "crf",
+    }
     digest = hashlib.sha256(manifest.model_dump_json(include=deciding, exclude_defaults=True).encode())
     for name in model_files(manifest):
         try:
@@ -129,12 +142,43 @@ def model_version(folder: Path, manifest: Manifest) -> str:
 
 def _load_networks(folder: Path, manifest: Manifest, device: torch.device) -> tuple[Network, ...]:
     networks = []
-    for index, (stage, name) in enumerate(zip(manifest.stages, model_files(manifest), strict=True)):
-        network = Network(stage, len(manifest.labels), has_prior=index > 0)
-        try:
-            network.load_state_dict(load((folder / name).read_bytes()))
-        except (SafetensorError, RuntimeError) as error:
-            raise ConfigError(f"{folder / name} is damaged or not the manifest's network; restore it.") from error
-        network.prepare_for_inference(device, half_precision=manifest.half_precision)
+    for index, stage in enumerate(manifest.stages):
+        network, ranges = Network(stage, len(manifest.labels), has_prior=index > 0), None
+        with _refusing_damage(path := folder / f"{stage.name}.safetensors"):
+            network.load_state_dict(load(path.read_bytes()))
+        if stage.name in manifest.eight_bit_stages:
+            with _refusing_damage(folder / RANGES):
+                ranges = _ranges_by_weights(folder)[_digest(path)]
+        network.prepare_for_inference(device, half_precision=manifest.half_precision, ranges=ranges)
         networks.append(network)
     return tuple(networks)
+
+
+def write_ranges(folder: Path, by_stage: Mapping[str, Mapping[str, Tensor]]) -> None:
+    """Each is filed under the digest of its weights, since with other weights they would clip the features."""
+    tensors = {
+        f"{_digest(folder / f'{stage}.safetensors')}/{layer}": highest
+        for stage, ranges in by_stage.items()
+        for layer, highest in ranges.items()
+    }
+    durable.write(folder / RANGES, save(tensors), mode=0o666)
+
+
+def _ranges_by_weights(folder: Path) -> dict[str, dict[str, Tensor]]:
+    ranges: dict[str, dict[str, Tensor]] = {}
+    for name, highest in load((folder / RANGES).read_bytes()).items():
+        digest, _, layer = name.partition("/")
+        ranges.setdefault(digest, {})[layer] = highest
+    return ranges
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+
+
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, RuntimeError, KeyError) as error:
+        raise ConfigError(f"{path} is damaged or not the manifest's network; restore it.") from error

@@ -13,6 +13,7 @@ from contournode.geometry.grids import Triple
 from contournode.model.stage import FrozenModel, Stage, Vgg16Architecture
 
 MODEL_NAME = r"^[A-Za-z0-9_.-]{1,16}$"
+RANGES = "8-bit.ranges.safetensors"  # of the features; no stage's name has a dot
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -87,6 +88,7 @@ class Manifest(FrozenModel):
     needs: tuple[str, ...] = ()  # structures that must first be drawn, and whole
     conventions: Conventions = Conventions.OWN
     precision: Literal["half", "single"] | None = None  # where the device is quicker in half
+    eight_bit_stages: tuple[str, ...] = ()  # those that an x86 processor may run in 8 bits
     stages: tuple[Stage, ...] = ()
     multi_atlas: MultiAtlas | None = None
     nnunet: NnUnet | None = None
@@ -112,6 +114,8 @@ class Manifest(FrozenModel):
             raise ValueError("labels must differ, whatever their case")
         if unknown := {*self.doubt_limits, *self.least_stage_dice, *self.validation_dice} - set(self.labels):
             raise ValueError(f"{min(unknown)} has a limit or a validation score, but is not among the labels")
+        if unfit := set(self.eight_bit_stages) - {stage.name for stage in self.stages if stage.is_local}:
+            raise ValueError(f"{min(unfit)} is in eight_bit_stages, but is no stage that can run in 8 bits")
         if self.region is SearchRegion.NEEDS and not self.needs:
             raise ValueError('the region "needs" takes one or more structures in needs')
         return self
@@ -164,4 +168,5 @@ def model_files(manifest: Manifest) -> list[str]:
         return [f"atlas-{number}-{part}.nii.gz" for number in numbers for part in ("ct", "labels")]
     if manifest.nnunet:
         return ["plans.json", "dataset.json", *(f"fold-{n}.safetensors" for n in range(manifest.nnunet.folds))]
-    return [f"{stage.name}.safetensors" for stage in manifest.stages]
+    ranges = [RANGES] if manifest.eight_bit_stages else []
+    return [*(f"{stage.name}.safetensors" for stage in manifest.stages), *ranges]

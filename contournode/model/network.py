@@ -1,5 +1,6 @@
 """One stage of a model: its U-Net, with the input that it expects."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 
@@ -9,9 +10,10 @@ from torch.nn import functional
 
 from contournode.anatomy.structures import AIR_HU
 from contournode.errors import UnsafeScanError
-from contournode.geometry.grids import Grid, whole
+from contournode.geometry.grids import Grid, box_around, whole
 from contournode.geometry.volume import Volume
-from contournode.model.device import has_fast_bfloat16
+from contournode.model.arithmetic import Arithmetic, FloatingPoint, quickest_arithmetic
+from contournode.model.folded_unet import FoldedUNet
 from contournode.model.stage import Stage, Vgg16Architecture
 from contournode.model.tiles import tiles_of
 from contournode.model.unet import UNet
@@ -19,6 +21,7 @@ from contournode.model.vgg import Vgg16UNet
 
 _BYTES_AT_ONCE = 440_000_000  # of the finest level's inputs, features and logits; a pass then takes under 1 GB
 _TILE_OVERLAP = 16
+_SLICES_AT_ONCE = 4
 _MOST_LOGITS = 1_000_000_000
 
 
@@ -27,7 +30,8 @@ class Network(nn.Module):
         super().__init__()
         self.stage = stage
         self.half_precision = True  # when it predicts on a GPU
-        self._dtype = torch.float32  # of its weights
+        self.arithmetic: Arithmetic | None = None  # without one it predicts in single precision, wherever it lies
+        self._folded: FoldedUNet | None = None
         self._classes = labels + 1
         self._values_per_voxel = labels * has_prior + self._classes  # the 2D network holds few slices' features at once
         self._image_channel_count = (len(stage.windows_hu) if stage.intensities == "windows" else 1) + stage.mr_channel
@@ -38,15 +42,16 @@ class Network(nn.Module):
             self._values_per_voxel += self._image_channel_count + stage.architecture.levels[0].filters
             self.unet = UNet(stage.architecture, self._image_channel_count + labels * has_prior, labels + 1)
 
-    def prepare_for_inference(self, device: torch.device, *, half_precision: bool) -> None:
-        """It cannot be trained afterwards."""
-        self.unet.fold_normalisation()
+    def prepare_for_inference(
+        self, device: torch.device, *, half_precision: bool, ranges: Mapping[str, Tensor] | None = None
+    ) -> None:
+        """Its weights must not change afterwards. With the ranges of its features, it may run in 8 bits."""
+        self.eval()
         self.half_precision = half_precision
-        # Statistics of the image itself magnify bfloat16's rounding, and would change with its larger tiles.
-        is_local = isinstance(self.unet, UNet) and self.unet.is_local and self.stage.intensities == "windows"
-        if half_precision and device.type == "cpu" and is_local and has_fast_bfloat16():
-            self._dtype = torch.bfloat16
-        self.eval().to(device).to(self._dtype)
+        if self.stage.is_local:
+            self.arithmetic = quickest_arithmetic(device, half_precision=half_precision, ranges=ranges)
+        else:
+            self.to(device)
 
     def forward(self, hu: Tensor, prior: Tensor | None, mr: Tensor | None = None) -> Tensor:
         """Map a batch of images, and the last stage's probabilities without the background, to logits."""
@@ -66,7 +71,7 @@ class Network(nn.Module):
         return channels
 
     def _logits(self, inputs: Tensor) -> Tensor:
-        blank, inputs = self.stage.blank_slices, inputs.to(self._dtype)
+        blank = self.stage.blank_slices
         logits: Tensor = self.unet(functional.pad(inputs, (0, 0, 0, 0, blank, blank)) if blank else inputs)
         return logits[:, :, blank : blank + inputs.shape[2]]
 
@@ -86,31 +91,39 @@ class Network(nn.Module):
             raise UnsafeScanError(
                 "The patient spans more than a model can hold; check the scan's spacing and positions."
             )
-        prior = previous_logits and self._with_room_for_the_image(as_prior(previous_logits))
-        most_voxels = _BYTES_AT_ONCE // (self._values_per_voxel * self._dtype.itemsize)
+        arithmetic = self.arithmetic or FloatingPoint(image.values.device, torch.float32)
+        most_voxels = _BYTES_AT_ONCE // (self._values_per_voxel * arithmetic.dtype.itemsize)
         stride = self.stage.architecture.total_stride
         tiles = list(tiles_of(grid.shape, most_voxels=most_voxels, overlap=_TILE_OVERLAP, stride=stride))
+        is_halved = compact and (len(tiles) > 1 or arithmetic.dtype != torch.float32)
+        dtype = torch.float16 if is_halved else torch.float32
         if len(tiles) == 1:
-            logits = self._in_one_pass(image, grid, prior)
-            return Volume(logits if compact and logits.stride(-1) == 1 else logits.float().contiguous(), grid)
-        logits = image.values.new_empty((self._classes, *grid.shape), dtype=torch.half if compact else torch.float)
+            logits = self._in_one_pass(image, grid, previous_logits, arithmetic, dtype)
+            return Volume(logits if compact else logits.contiguous(), grid)
+        logits = image.values.new_empty((self._classes, *grid.shape), dtype=dtype)
         for tile in tiles:
-            logits[:, *tile.kept] = self._in_one_pass(image, grid.cropped(tile.seen), prior)[:, *tile.kept_of_seen]
+            seen = self._in_one_pass(image, grid.cropped(tile.seen), previous_logits, arithmetic, dtype)
+            logits[:, *tile.kept] = seen[:, *tile.kept_of_seen]
         return Volume(logits, grid)
 
-    def _with_room_for_the_image(self, prior: Volume) -> Volume:
-        """As the U-Net's input, with the channels last, so that once it is resampled nothing has to be joined to it."""
-        room = self._image_channel_count
-        values = prior.values.new_empty((*prior.lattice.shape, room + len(prior.values)), dtype=self._dtype)
-        values = values.movedim(-1, 0)
-        values[:room], values[room:] = 0, prior.values
-        return Volume(values, prior.lattice)
+    def _prior_for(self, grid: Grid, logits: Volume, dtype: torch.dtype) -> Volume:
+        """It has the channels last and room for the image's, so that once resampled it is the U-Net's input."""
+        assert isinstance(logits.lattice, Grid)
+        box, room = box_around(logits.lattice, grid.corners_mm()), self._image_channel_count
+        near = Volume(logits.values[:, *box], logits.lattice.cropped(box))
+        values = near.values.new_empty((*near.lattice.shape, room + self._classes - 1), dtype=dtype).movedim(-1, 0)
+        for part, into in zip(near.values.split(_SLICES_AT_ONCE, 1), values.split(_SLICES_AT_ONCE, 1), strict=True):
+            # The background's probability, which is not wanted, lands where the image will overwrite it.
+            into[: room - 1], into[room - 1 :] = 0, part.float().softmax(0)
+        return Volume(values, near.lattice)
 
-    def _in_one_pass(self, image: Volume, grid: Grid, prior: Volume | None) -> Tensor:
+    def _in_one_pass(
+        self, image: Volume, grid: Grid, previous_logits: Volume | None, arithmetic: Arithmetic, dtype: torch.dtype
+    ) -> Tensor:
         lacking = [max(least - size, 0) for least, size in zip(self.stage.view, grid.shape, strict=True)]
         if any(lacking):
             z, y, x = (slice(-(n // 2), size + n - n // 2) for n, size in zip(lacking, grid.shape, strict=True))
-            wider = self._in_one_pass(image, grid.cropped((z, y, x)), prior)
+            wider = self._in_one_pass(image, grid.cropped((z, y, x)), previous_logits, arithmetic, dtype)
             z, y, x = (slice(n // 2, n // 2 + size) for n, size in zip(lacking, grid.shape, strict=True))
             return wider[:, z, y, x]
         strides = self.stage.architecture.total_stride
@@ -118,22 +131,27 @@ class Network(nn.Module):
         padding = (0, columns, 0, rows, 0, slices)
         padded = replace(grid, shape=(grid.shape[0] + slices, grid.shape[1] + rows, grid.shape[2] + columns))
         hu = functional.pad(image.resample(grid, outside=AIR_HU), padding, value=AIR_HU)[None]
-        channels = [channel.to(self._dtype) for channel in self._image_channels(hu)]
+        prior = previous_logits and self._prior_for(padded, previous_logits, arithmetic.float_dtype)
 
         def inputs(slab: slice) -> Tensor:
+            """With the channels last."""
+            channels, floats = self._image_channels(hu[:, :, slab]), arithmetic.float_dtype
             if prior is None:
-                values = hu.new_empty((*hu[0, 0, slab].shape, len(channels)), dtype=self._dtype).movedim(-1, 0)
+                values = hu.new_empty((*hu[0, 0, slab].shape, len(channels)), dtype=floats).movedim(-1, 0)
             else:
-                values = prior.resample(padded, box=(slab, *whole(padded.shape)[1:]), outside=0, dtype=self._dtype)
+                values = prior.resample(padded, box=(slab, *whole(padded.shape)[1:]), outside=0, dtype=floats)
             for index, channel in enumerate(channels):
-                values[index] = channel[0, 0, slab]
-            return values.movedim(0, -1)[None].movedim(-1, 1)
+                values[index] = channel[0, 0]
+            return values.movedim(0, -1)
 
-        with torch.autocast("cuda", enabled=hu.is_cuda and self.half_precision):
-            if isinstance(self.unet, UNet) and self.unet.starts_slice_by_slice and not self.stage.blank_slices:
-                logits = self.unet.from_slabs(inputs, padded.shape, hu.device)[0]
-            else:
-                logits = self._logits(inputs(slice(0, padded.shape[0])))[0]
+        if isinstance(self.unet, UNet) and self.stage.is_local:
+            folded = self._folded or FoldedUNet(self.unet, arithmetic)
+            self._folded = folded if self.arithmetic else None  # in training, the weights go on changing
+            logits = folded.logits(inputs, padded.shape, dtype)
+        else:
+            with torch.autocast("cuda", enabled=hu.is_cuda and self.half_precision):
+                logits = self._logits(inputs(slice(0, padded.shape[0]))[None].movedim(-1, 1))[0]
+            logits = logits.to(dtype).contiguous()
         return logits[:, : grid.shape[0], : grid.shape[1], : grid.shape[2]]
 
 

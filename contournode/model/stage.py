@@ -86,3 +86,9 @@ class Stage(FrozenModel):
         if isinstance(self.architecture, Vgg16Architecture) and not grey_or_colour:
             raise ValueError("VGG16 takes one window as grey, or three as colours, and no other input")
         return self
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it is a 3D U-Net whose answer for a voxel rests only on those near it, and so can be folded."""
+        is_unet = isinstance(self.architecture, Architecture) and self.architecture.normalisation == "batch"
+        return is_unet and self.intensities == "windows" and not self.blank_slices

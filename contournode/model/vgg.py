@@ -67,7 +67,3 @@ class Vgg16UNet(nn.Module):
             features = block(torch.cat([functional.interpolate(features, scale_factor=2), skips.pop()], dim=1))
         logits: Tensor = self.heads[0](features)
         return logits
-
-    def fold_normalisation(self) -> None:
-        """Nothing can be merged, because the normalisation follows the activation."""
-        self.eval()

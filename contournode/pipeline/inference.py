@@ -1,7 +1,9 @@
 """Running one model where its structures lie, and further wherever they reach the edge of that."""
 
 import threading
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -11,14 +13,14 @@ from contournode.anatomy.catalogue import CATALOGUE, Extent, entry_for
 from contournode.anatomy.structures import AIR_HU
 from contournode.crf.refine import Backend, refine
 from contournode.errors import UnsafeScanError
-from contournode.geometry.grids import Floats, Grid, padded
+from contournode.geometry.grids import Floats, Grid, Lattice, grid_within, padded
 from contournode.geometry.volume import Volume
 from contournode.model.folder import Model
 from contournode.model.manifest import Manifest, SearchRegion
 from contournode.model.registry import RegisteredModel
 from contournode.model.tiles import tiles_of
 from contournode.pipeline.locate import Thorax
-from contournode.pipeline.region import Region
+from contournode.pipeline.region import Region, regions_from
 from contournode.pipeline.shapes.findings import Findings, cut_note
 from contournode.pipeline.shapes.predicted import Prediction, shapes_from
 from contournode.pipeline.uncertainty import Uncertainty, uncertainties_of
@@ -36,6 +38,9 @@ _SCAN_EDGE_MM = 4
 _CRF_VALUES_AT_ONCE = 40_000_000
 _CRF_OVERLAP = 10
 _ONE_NETWORK_AT_A_TIME = threading.Lock()  # two would take twice the memory
+_OUTWARD = np.array([[-1], [1]])
+
+Faces = NDArray[np.bool_]  # of a box: the low and the high one along x, y and z
 
 
 class Inference:
@@ -45,29 +50,33 @@ class Inference:
         self._model, self._found, self._thorax = model, found, thorax
         # The trunk holds all that the catalogue lists, so what reaches its ends is a stray. Much of its width is air.
         self._is_trunk = member.region is SearchRegion.TRUNK and CATALOGUE.keys() >= set(member.manifest.labels)
-        self._answers: list[Volume] = []  # the logits of each stage
-        self._segment(_first_corners_mm(member, found, thorax), narrowing=self._is_trunk)
+        self._scan_mm = _limits_mm(found.image.lattice.corners_mm())
+        corners_mm = _first_corners_mm(member, found, thorax)
+        stages = model.segment_by_stage(found.image, corners_mm, narrowing=self._is_trunk)
+        answers: list[Volume] = []
+        # The locator has sized the thorax and the trunk. Elsewhere a coarse stage can spare the fine one a second run.
+        if len(model.networks) > 1 and member.region not in (SearchRegion.THORAX, SearchRegion.TRUNK):
+            answers = self._run(islice(stages, 1))
+            grid = grid_within(found.image.lattice, corners_mm, model.networks[-1].stage.spacing_mm)
+            rough = regions_from(answers[0], model.manifest.labels)
+            reached = self._reached({name: each.main_pieces(least_share=1) for name, each in rough.items()}, grid)
+            if (wider_mm := self._widened_mm(grid, reached, _WIDENINGS_MM[0])) is not None:
+                answers, stages = [], model.segment_by_stage(found.image, wider_mm)
+        self._answers = answers + self._run(stages)  # the logits of each stage
 
     def shapes(self, crf: Backend | None) -> tuple[Prediction, dict[str, Uncertainty]]:
-        scan_mm, manifest = _limits_mm(self._found.image.lattice.corners_mm()), self._model.manifest
-        cord = self._thorax.rough_organs.get("SpinalCord")
+        manifest, cord = self._model.manifest, self._thorax.rough_organs.get("SpinalCord")
         for widening_mm in (*(_WIDENINGS_MM[-1:] if self._is_trunk else _WIDENINGS_MM), 0):
             uncertainties, logits, self._answers = uncertainties_of(self._answers, manifest), self._answers[-1], []
             if crf:
                 logits = _refined(logits, self._found.image, manifest, crf)
             prediction = shapes_from(logits, manifest.labels, cord.centre_mm[0] if cord else None)
-            searched_mm = _limits_mm(logits.lattice.corners_mm())
+            grid = logits.lattice
             del logits  # the largest tensor of a job
-            scan_goes_on = np.abs(searched_mm - scan_mm) > _SCAN_EDGE_MM
-            reached = {
-                name: scan_goes_on & np.isclose(region.limits_mm, searched_mm)
-                for name, region in prediction.regions.items()
-            }
-            too_near = np.any([faces & _faces_that_cut(name) for name, faces in reached.items()], axis=0)
-            too_near = too_near & np.array([True, True, not self._is_trunk])
-            if not too_near.any() or not widening_mm:
+            reached = self._reached(prediction.regions, grid)
+            if not widening_mm or (wider_mm := self._widened_mm(grid, reached, widening_mm)) is None:
                 break
-            self._segment(padded(searched_mm + too_near * [[-widening_mm], [widening_mm]], 0), narrowing=False)
+            self._answers = self._run(self._model.segment_by_stage(self._found.image, wider_mm))
         for name, faces in reached.items():
             if faces.any():
                 region = prediction.regions[name]
@@ -75,18 +84,35 @@ class Inference:
                 prediction.regions[name] = replace(region, notes=(note, *region.notes))
         return prediction, uncertainties
 
-    def _segment(self, corners_mm: Floats, *, narrowing: bool) -> None:
+    def _run(self, stages: Iterable[Volume]) -> list[Volume]:
         with self._found.timed("networks"), _ONE_NETWORK_AT_A_TIME:
-            self._answers = self._model.segment_by_stage(self._found.image, corners_mm, narrowing=narrowing)
+            answers = list(stages)
             # Where half precision has overflowed, no label wins, and an organ would only seem to end there.
-            if not self._answers[-1].values.amax(0).float().sum().isfinite():
+            # Each convolution spreads that to more rows, so some of them will do.
+            if not answers[-1].values[:, :, ::4].amax(0).float().sum().isfinite():
                 raise UnsafeScanError(
                     f"The model {self._model.version} gave values that are not numbers; "
                     'set device = "cpu" if it ran on a GPU, or else train it again.'
                 )
+        return answers
+
+    def _reached(self, regions: Mapping[str, Region], searched: Lattice) -> dict[str, Faces]:
+        """The faces of the searched box that each region reaches, and past which the scan goes on."""
+        searched_mm = _limits_mm(searched.corners_mm())
+        scan_goes_on = np.abs(searched_mm - self._scan_mm) > _SCAN_EDGE_MM
+        return {
+            name: scan_goes_on & ((region.limits_mm - searched_mm) * _OUTWARD > -0.1)
+            for name, region in regions.items()
+        }
+
+    def _widened_mm(self, searched: Lattice, reached: Mapping[str, Faces], by_mm: float) -> Floats | None:
+        """The corners of a box that is wider wherever this one cuts a structure. None if it cuts none."""
+        too_near = np.any([faces & _faces_that_cut(name) for name, faces in reached.items()], axis=0)
+        too_near = too_near & np.array([True, True, not self._is_trunk])
+        return padded(_limits_mm(searched.corners_mm()) + too_near * _OUTWARD * by_mm, 0) if too_near.any() else None
 
 
-def _faces_that_cut(name: str) -> NDArray[np.bool_]:
+def _faces_that_cut(name: str) -> Faces:
     return np.array([True, True, entry_for(name).extent is not Extent.OPEN_ENDED])
 
 

@@ -1,11 +1,9 @@
 import pytest
 import torch
-from torch import nn
 
 from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
-from contournode.model import network as network_module
-from contournode.model import unet
+from contournode.model import arithmetic, folded_unet
 from contournode.model.network import Network, as_prior
 from contournode.model.stage import Stage
 
@@ -31,46 +29,25 @@ def inputs_of(network, *arguments):
     return network(*arguments), seen[0]
 
 
-@pytest.mark.parametrize("normalisation", ["batch", "instance"])
-def test_folding_normalisation_changes_nothing(normalisation):
-    network = make_network(normalisation)
-    with torch.no_grad():
-        for parameter in network.parameters():
-            parameter.add_(torch.randn_like(parameter) / 10)
-        network.train()(HU + 100, None)
-    before = network.eval()(HU, None)
-    network.unet.fold_normalisation()
-    assert not any(isinstance(module, nn.BatchNorm3d) for module in network.modules())
-    assert torch.allclose(network(HU, None), before, atol=1e-4)
-
-
-@pytest.mark.parametrize("normalisation", ["batch", "instance"])
-@pytest.mark.parametrize(("kernel", "stride"), [((1, 3, 3), (1, 2, 2)), ((3, 3, 3), (1, 2, 2)), ((3, 3, 3), (2, 2, 2))])
-@pytest.mark.parametrize(("depth", "voxels"), [(2, 1), (3, 1), (3, 1500)])
-def test_slabs_give_the_answer_of_one_pass(monkeypatch, normalisation, kernel, stride, depth, voxels):
-    levels = [LEVELS[0] | {"kernel": kernel}, LEVELS[1] | {"stride": stride}, LEVELS[2]][:depth]
-    network = make_network(architecture={"levels": levels, "normalisation": normalisation})
-    images = torch.cat([HU, -HU])
-    network.unet.training = True  # the one pass of training, with the layers still as they are in service
-    whole = network(images, None)
-    network.unet.fold_normalisation()
-    monkeypatch.setattr(unet, "_VOXELS_AT_ONCE", voxels)
-    assert torch.allclose(network(images, None), whole, atol=1e-5)
-
-
 @pytest.mark.parametrize(
     ("keys", "dtype"),
-    [
-        ({}, torch.bfloat16),
-        ({"normalisation": "instance"}, torch.float32),
-        ({"intensities": "zero_mean"}, torch.float32),
-    ],
+    [({}, torch.bfloat16), ({"normalisation": "instance"}, None), ({"intensities": "zero_mean"}, None)],
 )
 def test_a_network_that_normalises_by_the_image_is_not_run_in_bfloat16(monkeypatch, keys, dtype):
-    monkeypatch.setattr(network_module, "has_fast_bfloat16", lambda: True)
+    monkeypatch.setattr(arithmetic, "has_fast_bfloat16", lambda: True)
     network = make_network(**keys)
+    whole = network(HU, None)[0]
     network.prepare_for_inference(torch.device("cpu"), half_precision=True)
-    assert {parameter.dtype for parameter in network.parameters()} == {dtype}
+    assert (network.arithmetic and network.arithmetic.dtype) == dtype
+    assert torch.allclose(network.predict(Volume(HU[0], GRID), GRID).values, whole, atol=1e-5) is (dtype is None)
+
+
+def test_a_network_in_training_predicts_with_its_latest_weights():
+    network, image = make_network(), Volume(HU[0], GRID)
+    before = network.predict(image, GRID).values
+    with torch.no_grad():
+        network.unet.heads[-1].bias += 1
+    assert torch.allclose(network.predict(image, GRID).values, before + 1, atol=1e-5)
 
 
 def test_a_network_that_would_answer_at_half_the_resolution_is_refused():
@@ -118,5 +95,5 @@ def test_an_input_made_in_slabs_gives_the_answer_of_one_pass(monkeypatch, voxels
     network = Network(make_network().stage, 2, has_prior=True).eval()
     coarse = Volume(torch.randn(3, 8, 8, 8), Grid((1, 1, 1), (4, 4, 4), (8, 8, 8)))
     whole = network(HU, as_prior(coarse).resample(GRID, outside=0)[None])[0]
-    monkeypatch.setattr(unet, "_VOXELS_AT_ONCE", voxels)
+    monkeypatch.setattr(folded_unet, "_VALUES_AT_ONCE", voxels)
     assert torch.allclose(network.predict(Volume(HU[0], GRID), GRID, coarse).values, whole, atol=1e-4)

@@ -40,8 +40,12 @@ class OnGpu(Tensor):
             raise RuntimeError(f"{function.__name__} mixes tensors on the GPU and on the host")
         if function is nn.functional.interpolate:
             args = (args[0].float(), *args[1:])
-        if function not in _CONVOLUTIONS or not getattr(_AUTOCAST, "is_on", False):
+        if function not in _CONVOLUTIONS or not (getattr(_AUTOCAST, "is_on", False) or args[0].dtype == torch.half):
             return super().__torch_function__(function, types, args, kwargs)
+        if not getattr(_AUTOCAST, "is_on", False) and any(
+            isinstance(a, Tensor) and a.dtype != torch.half for a in args
+        ):
+            raise RuntimeError(f"{function.__name__} mixes types outside autocast")
         cls.halved_convolutions += 1
         halved = [arg.half().float() if isinstance(arg, Tensor) else arg for arg in args]
         return super().__torch_function__(function, types, halved, kwargs).half()

@@ -30,7 +30,7 @@ def started_from(folder, index, labels):
 
 
 def test_shared_structures_start_as_trained_whatever_their_order_and_company(earlier, monkeypatch):
-    monkeypatch.setattr("contournode.model.network.has_fast_bfloat16", lambda: False)
+    monkeypatch.setattr("contournode.model.arithmetic.has_fast_bfloat16", lambda: False)
     prior = torch.rand(1, 3, 8, 8, 8)
     trained = load_model(earlier, CPU).networks[1](HU, prior[:, [2, 0]])
     started = started_from(earlier, 1, ["SpinalCord", "Trachea", "Heart"])(HU, prior)
