@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from contournode.anatomy.structures import AIR_HU
 from contournode.errors import NotOurScanError, UnsafeScanError
@@ -13,7 +12,7 @@ from contournode.geometry.volume import Volume
 from contournode.model.folder import Model
 from contournode.model.network import Network
 from contournode.pipeline.position import AERATED_HU, AS_STATED, PatientPosition, estimate_position
-from contournode.pipeline.region import Region, bounding_box, regions_from
+from contournode.pipeline.region import Region, bounding_box, dilated, eroded, regions_from
 
 LUNGS = ("Lung_L", "Lung_R")
 _LEAST_LUNG_ML = 400
@@ -53,7 +52,7 @@ def find_thorax(model: Model, image: Volume) -> Thorax:
         raise _wrong(seen.positions[0])
     grid = Grid.covering(corners_mm, network.stage.spacing_mm)
     hu = image.resample(grid, outside=AIR_HU)
-    patient = bounding_box(ndimage.minimum_filter(hu[0].cpu().numpy() > AERATED_HU, (1, 3, 3)), margin=4)
+    patient = bounding_box(eroded(hu[0].cpu().numpy() > AERATED_HU), margin=4)
     if patient is None:
         raise _no_thorax("it holds only air")
     grid = grid.cropped(patient)
@@ -73,7 +72,7 @@ def find_thorax(model: Model, image: Volume) -> Thorax:
             f"The scan shows lungs within ribs, but to the model {lack}; check the patient position set at the "
             "scanner, and that the scan covers the chest."
         )
-    lungs_mm = np.vstack([rough[name].points_mm for name in LUNGS if name in rough])
+    lungs_mm = np.vstack([rough[name].limits_mm for name in LUNGS if name in rough])
     low_mm, high_mm = lungs_mm[:, 2].min() - _BELOW_LUNGS_MM, lungs_mm[:, 2].max() + _ABOVE_LUNGS_MM
     points_mm = np.vstack([region.points_mm for region in rough.values()])
     organs_mm = padded(points_mm[(points_mm[:, 2] > low_mm) & (points_mm[:, 2] < high_mm)], _MARGIN_MM)
@@ -95,7 +94,7 @@ def _lack_of_lung(rough: dict[str, Region], image: Volume) -> str | None:
     aerated_ml = sum(np.sum(lung.hu(image)[lung.mask] < AERATED_HU) * lung.grid.voxel_ml for lung in lungs)
     if aerated_ml < _LEAST_LUNG_ML:
         return f"it has under {_LEAST_LUNG_ML} ml of lung"
-    if np.ptp(np.concatenate([lung.points_mm[:, 2] for lung in lungs])) < _LEAST_LUNG_LENGTH_MM:
+    if np.ptp(np.concatenate([lung.limits_mm[:, 2] for lung in lungs])) < _LEAST_LUNG_LENGTH_MM:
         return f"it covers under {_LEAST_LUNG_LENGTH_MM} mm of lung"
     return None
 
@@ -105,7 +104,7 @@ def _lack_of_a_spine(rough: dict[str, Region], image: Volume) -> str | None:
     cord = rough.get("SpinalCord")
     if cord is None or not {"Heart", "Esophagus"} & set(rough):
         return "no spine and mediastinum lie between the air spaces"
-    around, hu = ndimage.maximum_filter(cord.mask, (1, 5, 5)) & ~cord.mask, cord.hu(image)
+    around, hu = dilated(cord.mask, 2) & ~cord.mask, cord.hu(image)
     # The network may carry the cord on past the scan's end, most of all when the slices are tilted.
     walls, inside = hu[around & ~np.isnan(hu)], hu[cord.mask & ~np.isnan(hu)]
     is_a_canal = inside.size and np.mean(walls > _BONE_HU) >= 0.15 and np.median(inside) < _SOLID_BONE_HU

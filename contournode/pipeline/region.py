@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
+from torch import Tensor
 
 from contournode.cores import side_by_side
 from contournode.geometry.grids import Box, Floats, Grid, Lattice, widened
@@ -131,25 +132,39 @@ def eroded(mask: NDArray[np.bool_], pixels: int = 1) -> NDArray[np.bool_]:
 
 
 def bounding_box(mask: NDArray[np.bool_], *, margin: int = 2) -> Box | None:
-    plane = np.asarray(mask.any(axis=0))
-    spans = [np.flatnonzero(present) for present in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
+    return _box_of(np.asarray(mask.any(axis=(1, 2))), np.asarray(mask.any(axis=0)), margin=margin)
+
+
+def _box_of(slices: NDArray[np.bool_], plane: NDArray[np.bool_], *, margin: int) -> Box | None:
+    spans = [np.flatnonzero(present) for present in (slices, plane.any(axis=1), plane.any(axis=0))]
     if not len(spans[0]):
         return None
-    return widened([slice(int(span[0]), int(span[-1]) + 1) for span in spans], (margin,) * 3, mask.shape)
+    box = [slice(int(span[0]), int(span[-1]) + 1) for span in spans]
+    return widened(box, (margin,) * 3, (len(slices), *plane.shape))
+
+
+def best_two(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """The highest of each voxel's logits, and the next highest."""
+    best, second = logits[0].maximum(logits[1]), logits[0].minimum(logits[1])
+    for channel in logits[2:]:
+        torch.maximum(second, best.minimum(channel), out=second)
+        torch.maximum(best, channel, out=best)
+    return best, second
 
 
 def regions_from(logits: Volume, labels: Sequence[str]) -> dict[str, Region]:
     """One region for each label that wins a voxel. No two overlap, however they are then interpolated."""
-    best = logits.values.amax(0)
+    best, second = best_two(logits.values)
 
-    def region_of(channel: int) -> Region | None:
+    def region_of(channel: Tensor) -> Region | None:
         assert isinstance(logits.lattice, Grid)
-        if (box := bounding_box((logits.values[channel] == best).cpu().numpy())) is None:
+        lead = channel - second
+        # Torch compares far more slowly than it reduces, so the box is found from two projections.
+        in_slices, plane = ((lead.amax(axis) > 0).cpu().numpy() for axis in (1, 0))
+        if (box := _box_of(np.asarray(in_slices.any(axis=1)), plane, margin=2)) is None:
             return None
-        block = logits.values[:, box[0], box[1], box[2]]
-        rival = reduce(torch.maximum, (other for index, other in enumerate(block) if index != channel))
-        region = Region((block[channel] - rival).float().clamp_(-SURE, SURE).cpu().numpy(), logits.lattice.cropped(box))
-        return region if region.mask.any() else None
+        field = lead[box].clamp(0, SURE) + (channel[box] - best[box]).clamp_(min=-SURE)
+        return Region(field.float().cpu().numpy(), logits.lattice.cropped(box))
 
-    regions = side_by_side(region_of, range(1, len(labels) + 1))
+    regions = side_by_side(region_of, logits.values[1 : len(labels) + 1])
     return {label: region for label, region in zip(labels, regions, strict=True) if region}

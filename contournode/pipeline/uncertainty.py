@@ -11,6 +11,7 @@ from torch import Tensor
 from contournode.geometry.grids import Floats, Grid, box_around
 from contournode.geometry.volume import Volume
 from contournode.model.manifest import Manifest
+from contournode.pipeline.region import best_two
 
 _WINDOW_MM = 15
 _PLANES_AT_ONCE = 8  # few enough to stay in the processor's cache
@@ -52,12 +53,22 @@ def uncertainties_of(answers: Sequence[Volume], manifest: Manifest) -> dict[str,
 
 def _dice(coarse: Volume, fine: Volume) -> list[float]:
     """For each label, on the coarse voxels that the fine stage also saw."""
-    box = box_around(coarse.lattice, fine.lattice.corners_mm())
-    resampled = fine.resample(coarse.lattice, box=box, outside=torch.nan)
-    seen, classes = ~resampled[0].isnan(), len(resampled)
-    pairs = coarse.values[:, *box].max(0).indices[seen] * classes + resampled.max(0).indices[seen]
-    counts = np.bincount(pairs.cpu().numpy(), minlength=classes**2).reshape(classes, classes)
-    return list(map(float, 2 * counts.diagonal() / np.maximum(counts.sum(0) + counts.sum(1), 1)))[1:]
+    planes, rows, columns = box_around(coarse.lattice, fine.lattice.corners_mm())
+
+    def counts(first: int) -> Tensor:
+        box = slice(first, min(first + _PLANES_AT_ONCE, planes.stop)), rows, columns
+        resampled = fine.resample(coarse.lattice, box=box, outside=0)  # where no label then wins
+        wins, won = _winning(resampled), _winning(coarse.values[:, *box].float())
+        won *= resampled.abs().amax(0).sign()
+        return torch.stack([(wins * won).sum((1, 2, 3)), (wins + won).sum((1, 2, 3))])
+
+    shared, sizes = torch.stack([counts(first) for first in range(planes.start, planes.stop, _PLANES_AT_ONCE)]).sum(0)
+    return list((2 * shared / sizes.clamp_min(1)).tolist())
+
+
+def _winning(logits: Tensor) -> Tensor:
+    """For each label, 1 where it wins and 0 elsewhere. Torch's `argmax` takes several times as long."""
+    return (logits[1:] - best_two(logits)[1]).sign_().relu_()
 
 
 def uncertainties_from(logits: Volume, labels: Sequence[str], limits: Mapping[str, float]) -> dict[str, Uncertainty]:
