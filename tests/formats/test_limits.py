@@ -101,3 +101,15 @@ def test_a_huge_element_is_refused_before_it_is_read(tmp_path):
         file.write(head + struct.pack("<HH4sI", 0x7001, 0x1001, b"OB", 600 * limits.MIB))
         file.truncate(file.tell() + 600 * limits.MIB)
     assert peak_mib_of_refusal(path, "header past the limit of 32 MiB") < 4
+
+
+@pytest.mark.parametrize("syntax", [uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
+@pytest.mark.parametrize("length", [8000, 16_000, 20_000])
+@pytest.mark.parametrize("is_defined", [True, False])
+def test_a_header_is_read_whole_whether_or_not_it_is_short(tmp_path, syntax, length, is_defined):
+    value = b"\xe0\x7f\x10\x00" * (length // 4)  # the tag of Pixel Data, wherever a parser may stop
+    start = struct.pack("<HH4sI", 0x7001, 0x1001, b"OB", length if is_defined else 0xFFFFFFFF)
+    last = struct.pack("<HH2sH", 0x7001, 0x1002, b"CS", 4) + b"LAST"
+    path = with_private(tmp_path, start + value + b"\xfe\xff\xdd\xe0\0\0\0\0" * (not is_defined) + last, syntax)
+    header = read_header(path)
+    assert (header[0x70011001].value, header[0x70011002].value, header.Modality) == (value, "LAST", "CT")
