@@ -16,6 +16,7 @@ _SIMPLIFY_PIXELS = 0.1
 # Marching squares cuts corners: any ring around whole pixels comes out half a pixel short, whatever its size.
 _CUT_CORNERS_PIXELS = 0.5
 _SMALLEST_RING_PIXELS = 1.05
+_USUAL_PIXEL_MM2 = 1
 _LEAST_HEIGHT = 1e-3
 
 
@@ -66,13 +67,15 @@ def trace_samples(
         return ()
     traced = Rings.of([line[:-1] for line in lines])
     areas = traced.areas()
-    areas += np.sign(areas) * _CUT_CORNERS_PIXELS
-    is_kept = np.abs(areas) >= max(_SMALLEST_RING_PIXELS, least_mm2 / float(np.prod(stack.pixel_spacing_mm)))
+    # Pixels finer than the samples add no detail, so up to a usual size they must not change what is kept.
+    pixel_mm2 = float(np.prod(stack.pixel_spacing_mm))
+    pixel = max(1, min(rows.step * columns.step, _USUAL_PIXEL_MM2 / pixel_mm2))
+    areas += np.sign(areas) * _CUT_CORNERS_PIXELS * pixel
+    is_kept = np.abs(areas) >= max(_SMALLEST_RING_PIXELS * pixel, least_mm2 / pixel_mm2)
     if not is_kept.any():
         return ()
     traced, planes = traced.only(is_kept), planes[is_kept]
-    tolerance = _SIMPLIFY_PIXELS * max(1, min(rows.step, columns.step) / 2)  # fine pixels add no detail to the samples
-    simplified = traced.simplified(tolerance).with_areas(areas[is_kept])
+    simplified = traced.simplified(_SIMPLIFY_PIXELS * pixel**0.5).with_areas(areas[is_kept])
     # Where rings pass within a fraction of a pixel, moving them can make them cross. The traced ones never do.
     owners = np.unique(planes, return_inverse=True)[1]
     are_apart = np.asarray(shapely.is_simple(shapely.multilinestrings(simplified.lines(), indices=owners)))[owners]

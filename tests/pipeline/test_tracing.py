@@ -43,3 +43,12 @@ def test_a_field_wider_than_the_image_is_closed_at_the_images_edge(shift_mm):
     assert np.allclose([contours[0].points.min(0), contours[0].points.max(0)], [(-0.5, -0.5), (29.5, 40.5)], atol=0.02)
     assert rasterise(contours, stack).mean() > 0.98
     assert "field of view" in cut_off_at(contours, stack)
+
+
+def test_finer_pixels_keep_the_same_specks_and_points():
+    noise = np.random.default_rng(0).normal(-1.5, 1, (1, 4, 20, 20)).astype(np.float32)
+    field, found_mm = Volume(torch.from_numpy(noise), Grid.centred((0, 0, 1), (3, 2, 2), (4, 20, 20))), []
+    for pixel_mm in (0.98, 0.49):
+        stack = make_stack((0, 3), spacing_mm=(pixel_mm, pixel_mm), rows=128, columns=128)
+        found_mm.append(stack.to_patient(np.vstack([contour.indices for contour in trace_resampled(field, stack)])))
+    assert len(found_mm[0]) > 20 and found_mm[0] == pytest.approx(found_mm[1], abs=1e-3)
