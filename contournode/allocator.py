@@ -16,7 +16,7 @@ _KEEPING = (
     (_TRIM_THRESHOLD, 2**31 - 1),
     (_ARENA_MAX, 1),  # so that what one thread frees another can use, which takes 0.5 GB off a job's peak
     (_MMAP_THRESHOLD, 32 * 2**20),  # an older glibc refuses the next value, and keeps this one
-    (_MMAP_THRESHOLD, 80 * 2**20),  # the few larger blocks would leave holes in the heap
+    (_MMAP_THRESHOLD, 160 * 2**20),  # the few larger blocks would leave holes in the heap
 )
 _MOST_KEPT_BYTES = 2 * 10**9
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,6 +34,7 @@ def side_by_side(work: Callable[[Item], Answer], items: Iterable[Item]) -> Itera
             yield from threads.map(work, items)
 
 
+@cache
 def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int | None:
     """The whole cores that this process's control groups allow it, or None when they set no limit."""
     lines = membership.read_text().splitlines() if membership.exists() else []

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -58,6 +59,30 @@ def has_fast_bfloat16() -> bool:
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
     is_held_back = re.fullmatch(r"SSE41|AVX|AVX2.*|AVX512_CORE(_VNNI)?", limit.upper())
     return "avx512_bf16" in flags and torch.backends.cpu.get_cpu_capability() == "AVX512" and not is_held_back
+
+
+class _ThreadCount:
+    """Torch's own, which is one setting for all the jobs that a program runs at once."""
+
+    def __init__(self) -> None:
+        self._lock, self._jobs, self._usual = threading.Lock(), 0, 1
+
+    @contextmanager
+    def held_to_one(self) -> Iterator[None]:
+        """For a job that shares out slabs and structures itself, which keeps the cores busier than torch can."""
+        with self._lock:
+            self._usual = self._usual if self._jobs else torch.get_num_threads()
+            self._jobs += 1
+            torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._jobs -= 1
+                torch.set_num_threads(self._usual)
+
+
+one_thread_for_each_operation = _ThreadCount().held_to_one
 
 
 def has_fast_integers() -> bool:

@@ -4,7 +4,7 @@ Each batch normalisation and each deconvolution is folded into a convolution. Ev
 time, so that what follows a convolution finds its answer in the processor's cache.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
@@ -14,11 +14,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from contournode.cores import side_by_side
 from contournode.geometry.grids import Shape
 from contournode.model.arithmetic import Arithmetic, Coding
 from contournode.model.unet import UNet
 
-_VALUES_AT_ONCE = 1_000_000
+_VALUES_AT_ONCE = 2_000_000
+_MOST_SLICES = 8  # so that the coarse levels have a share for each core
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,14 @@ class _Layer:
         """What it is added to must have the target's coding, and so brings the zero with it."""
         z, y, x = (size // step for size, step in zip(features.shape, self._convolution.stride, strict=True))
         stored = _empty(self._arithmetic, (z, y, x, self._convolution.channels))
-        for slab in _slabs(z, stored[0].numel(), stored.device):
+
+        def work(slab: slice) -> None:
             values = functional.leaky_relu_(self._convolution(features, slab))
             if added_to:
                 values += added_to.slab(slab)
             self._arithmetic.store(values, replace(self._target, zero=0) if added_to else self._target, stored[slab])
+
+        _in_slabs(work, z, stored[0].numel(), stored.device)
         return _Features(stored.__getitem__, (z, y, x))
 
 
@@ -91,7 +96,7 @@ class _StepUp:
         assert isinstance(up, nn.ConvTranspose3d) and up.bias is not None
         weight, self._bias = _folded(block, target)
         self._of_upsampled, of_skip = weight.chunk(2, dim=1)
-        self._up_bias, self._device, self._dtype = up.bias.cpu(), arithmetic.device, arithmetic.float_dtype
+        self._up_bias, self._device, self._dtype = up.bias.detach().cpu(), arithmetic.device, arithmetic.float_dtype
         self.channels, self.stride = len(weight), cast(Shape, up.stride)
         self._reach = cast(Shape, tuple(size // 2 for size in weight.shape[2:]))
         self._shift = [reach % step for reach, step in zip(self._reach, self.stride, strict=True)]
@@ -114,11 +119,12 @@ class _StepUp:
         rows, columns = ([0, *[1] * (size - 2), -1][:size] for size in shape[1:])
         return biases[[0, len(biases) // 2, -1]].to(self._device).to(self._dtype)[:, rows][:, :, columns].contiguous()
 
-    def __call__(self, coarse: _Features, skip: _Features) -> Iterator[tuple[slice, Tensor]]:
-        """Each slab of the activations."""
+    def __call__(self, coarse: _Features, skip: _Features, take: Callable[[slice, Tensor], None]) -> None:
+        """Hands over each slab of the activations."""
         (slices, rows, columns), (z, y, x), (dz, dy, dx) = skip.shape, self.stride, self._shift
         first, inner, last = self._biases(skip.shape)
-        for blocks in _slabs(coarse.shape[0] + dz, z * rows * columns * self.channels, self._device):
+
+        def work(blocks: slice) -> None:
             start, stop = blocks.start * z, blocks.stop * z
             values, upsampled = self._skip(skip, slice(start, stop)).contiguous(), self._coarse(coarse, blocks)
             in_blocks = values.view(-1, z, upsampled.shape[1], y, upsampled.shape[2], x * self.channels)
@@ -130,7 +136,9 @@ class _StepUp:
                 values[0] += first - inner
             if slab.stop == slices:
                 values[-1] += last - inner
-            yield slab, functional.leaky_relu_(values)
+            take(slab, functional.leaky_relu_(values))
+
+        _in_slabs(work, coarse.shape[0] + dz, z * rows * columns * self.channels, self._device)
 
 
 class _DecoderLevel:
@@ -139,8 +147,8 @@ class _DecoderLevel:
     def __init__(self, arithmetic: Arithmetic, step_up: _StepUp, head: nn.Module, coding: Coding) -> None:
         assert isinstance(head, nn.Conv3d) and head.bias is not None
         self._arithmetic, self._step_up, self._coding = arithmetic, step_up, coding
-        self._weight = (head.weight.cpu().flatten(1) * coding.steps).to(arithmetic.device)
-        self._bias = head.bias.view(-1, 1, 1, 1).to(arithmetic.device)
+        self._weight = (head.weight.detach().cpu().flatten(1) * coding.steps).to(arithmetic.device)
+        self._bias = head.bias.detach().view(-1, 1, 1, 1).to(arithmetic.device)
 
     def __call__(
         self, coarse: _Features, skip: _Features, below: Tensor | None, logits: Tensor, stored: Tensor | None
@@ -148,13 +156,16 @@ class _DecoderLevel:
         """Fill in the logits, from those of the level below, and the features if they are to be stored."""
         z, y, x = self._step_up.stride
         # The bias is added, and the slow upsampling along the rows is done, where there are fewest voxels.
-        below = _upsampled(self._bias.expand(-1, *coarse.shape) if below is None else below + self._bias, 3, x)
-        for slab, values in self._step_up(coarse, skip):
-            part = _upsampled(_upsampled(below, 1, z, slab), 2, y)
+        wide = _upsampled(self._bias.expand(-1, *coarse.shape) if below is None else below + self._bias, 3, x)
+
+        def take(slab: slice, values: Tensor) -> None:
+            part = _upsampled(_upsampled(wide, 1, z, slab), 2, y)
             part.view(len(part), -1).addmm_(self._weight, values.flatten(0, 2).float().T)
             logits[:, slab] = part
             if stored is not None:
                 self._arithmetic.store(values, self._coding, stored[slab])
+
+        self._step_up(coarse, skip, take)
 
 
 class FoldedUNet:
@@ -228,7 +239,8 @@ def _empty(arithmetic: Arithmetic, shape: tuple[int, ...]) -> Tensor:
     return torch.empty(shape, dtype=arithmetic.dtype, device=arithmetic.device)
 
 
-def _slabs(slices: int, values_in_a_slice: int, device: torch.device) -> list[slice]:
-    """A GPU does best with the whole."""
-    at_once = max(_VALUES_AT_ONCE // values_in_a_slice, 1) if device.type == "cpu" else slices
-    return [slice(first, min(first + at_once, slices)) for first in range(0, slices, at_once)]
+def _in_slabs(work: Callable[[slice], None], slices: int, values_in_a_slice: int, device: torch.device) -> None:
+    """A GPU does best with the whole. The slabs do not depend on the number of cores, so neither does the answer."""
+    at_once = min(_VALUES_AT_ONCE // values_in_a_slice, _MOST_SLICES) or 1 if device.type == "cpu" else slices
+    slabs = [slice(first, min(first + at_once, slices)) for first in range(0, slices, at_once)]
+    list((side_by_side if torch.get_num_threads() == 1 else map)(work, slabs))

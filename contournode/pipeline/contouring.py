@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +19,7 @@ from contournode.errors import UnsafeScanError
 from contournode.geometry.contours import Contour, Roi
 from contournode.geometry.grids import SliceStack
 from contournode.geometry.volume import Volume, planning_volume
-from contournode.model.device import choose_device, naming_lack_of_memory, why_no_gpu
+from contournode.model.device import choose_device, naming_lack_of_memory, one_thread_for_each_operation, why_no_gpu
 from contournode.model.folder import BUNDLED, load_model
 from contournode.model.registry import ModelRegistry, RegisteredModel
 from contournode.pipeline.calcium import score_calcium
@@ -36,6 +37,7 @@ from contournode.pipeline.shapes.coronaries import Tube
 from contournode.pipeline.shapes.findings import Findings
 from contournode.pipeline.templating import apply_template
 from contournode.pipeline.tracing import trace_resampled
+from contournode.pipeline.uncertainty import Uncertainty
 from contournode.results import DrawnStructure, Note, NoteKind, StructureSet
 
 _LOCATOR = BUNDLED / "thoracic"  # a clinic's model may never have seen anything but a thorax
@@ -84,14 +86,15 @@ class Pipeline:
         needed = self._registry.needed_for(wanted)
         members = [member for member in self._registry.members if needed & set(self._labels(member))]
         found = Findings(planning_volume(hu, stack), stack, sees_a_circle(hu, stack))
-        with found.timed("locate"):
-            found.image = Volume(found.image.values.to(self._device), found.image.lattice)
-            thorax = find_thorax(self._models[_LOCATOR], found.image)
         # This thread runs the networks. Meanwhile one more takes up their answers in order, and a pool does the rest.
-        with ThreadPoolExecutor(thread_count()) as pool, ThreadPoolExecutor(1) as in_order:
+        with self._torch_threads(), ThreadPoolExecutor(thread_count()) as pool, ThreadPoolExecutor(1) as in_order:
+            with found.timed("locate"):
+                found.image = Volume(found.image.values.to(self._device), found.image.lattice)
+                thorax = find_thorax(self._models[_LOCATOR], found.image)
             skin = pool.submit(body_field, found.image, thorax.rough_organs.values())
             outline = pool.submit(lambda: trace_resampled(skin.result(), stack))
             settling, taken_up = Settling(self._registry, needed, skin, pool), dict[RegisteredModel, Future[None]]()
+            doubts: dict[RegisteredModel, Future[dict[str, Uncertainty]]] = {}
             for member in members:
                 with found.timed("shapes"):
                     for need in member.needs:
@@ -100,6 +103,8 @@ class Pipeline:
                 is_sought = absent.keys() < set(self._labels(member))
                 inference = Inference(member, self._models[member.folder], found, thorax) if is_sought else None
                 taken_up[member] = in_order.submit(self._take_up, member, inference, absent, found, thorax, settling)
+                if inference:
+                    doubts[member] = in_order.submit(inference.uncertainties)
             with found.timed("shapes"):
                 for each in taken_up.values():
                     each.result()
@@ -111,6 +116,8 @@ class Pipeline:
             with found.timed("polygons"):
                 traced = {BODY.name: outline.result()} | self._trace(needed, members, found)
         with found.timed("flags"):
+            for member, doubt in doubts.items():
+                found.uncertainties |= {name: doubt.result()[name] for name in self._labels(member)}
             unsought = {name: o for name, o in thorax.rough_organs.items() if name not in found.absent}
             scan_flags = flag_scan(found.image, stack, unsought | found.regions, traced[BODY.name], thorax.corners_mm)
             drawn = self._described(traced, found)
@@ -130,6 +137,14 @@ class Pipeline:
         else:
             result = replace(result, structures=with_every_cause_flagged(result.structures))
         return kept_apart(result, clinic_rois) if clinic_rois else result
+
+    def _torch_threads(self) -> AbstractContextManager[None]:
+        """A network that cannot be cut into slabs needs torch's own threads."""
+        in_slabs = all(
+            not model.segmenter and all(stage.is_local for stage in model.manifest.stages)
+            for model in self._models.values()
+        )
+        return one_thread_for_each_operation() if in_slabs or self._device.type == "cuda" else nullcontext()
 
     def _version_of(self, members: Iterable[RegisteredModel]) -> str:
         return "+".join(self._models[member.folder].version for member in members) or self._models[_LOCATOR].version
@@ -187,13 +202,13 @@ class Pipeline:
         settling.begin_what_is_ready(found)
 
     def _keep_what_is_sound(self, labels: Sequence[str], inference: Inference, found: Findings, thorax: Thorax) -> None:
-        prediction, uncertainties = inference.shapes(self._crf)
+        prediction = inference.shapes(self._crf)
         faults = impossible(prediction.regions, found.regions, found.image)
         sound = {name: region for name, region in prediction.regions.items() if name not in faults}
         coronaries = prediction.coronaries(sound, found.image)
         for name in labels:
             if shape := sound.get(name) or coronaries.tubes.get(name):
-                found.shapes[name], found.uncertainties[name] = shape, uncertainties[name]
+                found.shapes[name] = shape
             elif fault := faults.get(name) or coronaries.faults.get(name):
                 found.leave_out(name, fault)
             elif _ends_within(entry_for(name).expected_past_lungs_mm, found.stack, thorax):

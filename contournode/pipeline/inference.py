@@ -64,25 +64,30 @@ class Inference:
                 answers, stages = [], model.segment_by_stage(found.image, wider_mm)
         self._answers = answers + self._run(stages)  # the logits of each stage
 
-    def shapes(self, crf: Backend | None) -> tuple[Prediction, dict[str, Uncertainty]]:
+    def shapes(self, crf: Backend | None) -> Prediction:
         manifest, cord = self._model.manifest, self._thorax.rough_organs.get("SpinalCord")
         for widening_mm in (*(_WIDENINGS_MM[-1:] if self._is_trunk else _WIDENINGS_MM), 0):
-            uncertainties, logits, self._answers = uncertainties_of(self._answers, manifest), self._answers[-1], []
+            logits = self._answers[-1]
             if crf:
                 logits = _refined(logits, self._found.image, manifest, crf)
             prediction = shapes_from(logits, manifest.labels, cord.centre_mm[0] if cord else None)
             grid = logits.lattice
-            del logits  # the largest tensor of a job
             reached = self._reached(prediction.regions, grid)
             if not widening_mm or (wider_mm := self._widened_mm(grid, reached, widening_mm)) is None:
                 break
+            del logits, self._answers  # the largest tensors of a job
             self._answers = self._run(self._model.segment_by_stage(self._found.image, wider_mm))
         for name, faces in reached.items():
             if faces.any():
                 region = prediction.regions[name]
                 note = cut_note(name, "the edge of the region that its model searches")
                 prediction.regions[name] = replace(region, notes=(note, *region.notes))
-        return prediction, uncertainties
+        return prediction
+
+    def uncertainties(self) -> dict[str, Uncertainty]:
+        """This comes last, and frees the logits."""
+        answers, self._answers = self._answers, []
+        return uncertainties_of(answers, self._model.manifest)
 
     def _run(self, stages: Iterable[Volume]) -> list[Volume]:
         with self._found.timed("networks"), _ONE_NETWORK_AT_A_TIME:
