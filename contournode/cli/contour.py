@@ -42,6 +42,9 @@ def contour(
     """
     settings = load_config(config)
     chosen = None if template is None else settings.template_named(template)
+    from contournode.allocator import fetch_memory_meanwhile
+
+    fetch_memory_meanwhile()
     from contournode.api import Contourer, spare_clinic_set
     from contournode.formats.reading import read_image
     from contournode.formats.writing import Format, check_writable, earlier_result

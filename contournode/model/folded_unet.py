@@ -19,7 +19,7 @@ from contournode.geometry.grids import Shape
 from contournode.model.arithmetic import Arithmetic, Coding
 from contournode.model.unet import UNet
 
-_VALUES_AT_ONCE = 2_000_000
+_VALUES_AT_ONCE = 1_000_000
 _MOST_SLICES = 8  # so that the coarse levels have a share for each core
 
 
@@ -155,11 +155,11 @@ class _DecoderLevel:
     ) -> None:
         """Fill in the logits, from those of the level below, and the features if they are to be stored."""
         z, y, x = self._step_up.stride
-        # The bias is added, and the slow upsampling along the rows is done, where there are fewest voxels.
-        wide = _upsampled(self._bias.expand(-1, *coarse.shape) if below is None else below + self._bias, 3, x)
+        # The bias is added where there are fewest voxels.
+        biased = self._bias.expand(-1, *coarse.shape) if below is None else below.add_(self._bias)
 
         def take(slab: slice, values: Tensor) -> None:
-            part = _upsampled(_upsampled(wide, 1, z, slab), 2, y)
+            part = _upsampled(_upsampled(_upsampled(biased, 1, z, slab), 3, x), 2, y)
             part.view(len(part), -1).addmm_(self._weight, values.flatten(0, 2).float().T)
             logits[:, slab] = part
             if stored is not None:

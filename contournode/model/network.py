@@ -21,7 +21,6 @@ from contournode.model.vgg import Vgg16UNet
 
 _BYTES_AT_ONCE = 440_000_000  # of the finest level's inputs, features and logits; a pass then takes under 1 GB
 _TILE_OVERLAP = 16
-_SLICES_AT_ONCE = 4
 _MOST_LOGITS = 1_000_000_000
 
 
@@ -106,16 +105,14 @@ class Network(nn.Module):
             logits[:, *tile.kept] = seen[:, *tile.kept_of_seen]
         return Volume(logits, grid)
 
-    def _prior_for(self, grid: Grid, logits: Volume, dtype: torch.dtype) -> Volume:
-        """It has the channels last and room for the image's, so that once resampled it is the U-Net's input."""
+    def _prior_on(self, grid: Grid, logits: Volume, dtype: torch.dtype) -> Tensor:
+        """It has the channels last in memory and room for the image's, so that it needs no copy to be the input."""
         assert isinstance(logits.lattice, Grid)
         box, room = box_around(logits.lattice, grid.corners_mm()), self._image_channel_count
-        near = Volume(logits.values[:, *box], logits.lattice.cropped(box))
-        values = near.values.new_empty((*near.lattice.shape, room + self._classes - 1), dtype=dtype).movedim(-1, 0)
-        for part, into in zip(near.values.split(_SLICES_AT_ONCE, 1), values.split(_SLICES_AT_ONCE, 1), strict=True):
-            # The background's probability, which is not wanted, lands where the image will overwrite it.
-            into[: room - 1], into[room - 1 :] = 0, part.float().softmax(0)
-        return Volume(values, near.lattice)
+        near = logits.lattice.cropped(box)
+        values = logits.values.new_empty((*near.shape, room + self._classes - 1), dtype=dtype).movedim(-1, 0)
+        values[:room], values[room:] = 0, as_prior(Volume(logits.values[:, *box].float(), near)).values
+        return Volume(values, near).resample(grid, outside=0, dtype=dtype)
 
     def _in_one_pass(
         self, image: Volume, grid: Grid, previous_logits: Volume | None, arithmetic: Arithmetic, dtype: torch.dtype
@@ -131,15 +128,14 @@ class Network(nn.Module):
         padding = (0, columns, 0, rows, 0, slices)
         padded = replace(grid, shape=(grid.shape[0] + slices, grid.shape[1] + rows, grid.shape[2] + columns))
         hu = functional.pad(image.resample(grid, outside=AIR_HU), padding, value=AIR_HU)[None]
-        prior = previous_logits and self._prior_for(padded, previous_logits, arithmetic.float_dtype)
 
         def inputs(slab: slice) -> Tensor:
             """With the channels last."""
             channels, floats = self._image_channels(hu[:, :, slab]), arithmetic.float_dtype
-            if prior is None:
+            if previous_logits is None:
                 values = hu.new_empty((*hu[0, 0, slab].shape, len(channels)), dtype=floats).movedim(-1, 0)
             else:
-                values = prior.resample(padded, box=(slab, *whole(padded.shape)[1:]), outside=0, dtype=floats)
+                values = self._prior_on(padded.cropped((slab, *whole(padded.shape)[1:])), previous_logits, floats)
             for index, channel in enumerate(channels):
                 values[index] = channel[0, 0]
             return values.movedim(0, -1)
