@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -25,13 +25,42 @@ def thread_count() -> int:
     return max(1, min(usable_cores(), _MOST_THREADS, int(asked) if asked.isdigit() else _MOST_THREADS))
 
 
-def side_by_side(work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
-    """`map` on threads, for work that compiled libraries do. Answers, and the first error, come in order."""
+def side_by_side(work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+    """`map` on threads, for work that compiled libraries do. It raises the error of the first item that fails.
+
+    The caller takes each item that no helper has begun, so it never waits for helpers that are busy elsewhere.
+    """
     if (count := thread_count()) == 1:
-        yield from map(work, items)
-    else:
-        with ThreadPoolExecutor(count) as threads:
-            yield from threads.map(work, items)
+        return list(map(work, items))
+    offered = [(item, _helpers(count - 1).submit(work, item)) for item in items]
+    answers: list[Future[Answer]] = []
+    try:
+        for item, offer in offered:
+            answers.append(answer := _done_here(work, item) if offer.cancel() else offer)
+            if answer.done() and answer.exception():
+                break
+        return [answer.result() for answer in answers]
+    finally:
+        wait([offer for _, offer in offered if not offer.cancel()])
+
+
+def _done_here(work: Callable[[Item], Answer], item: Item) -> Future[Answer]:
+    answer = Future[Answer]()
+    try:
+        answer.set_result(work(item))
+    except Exception as error:
+        answer.set_exception(error)
+    return answer
+
+
+@cache
+def _helpers(count: int) -> ThreadPoolExecutor:
+    """They stay, since a job would otherwise start hundreds of threads."""
+    return ThreadPoolExecutor(count)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_helpers.cache_clear)  # a forked process has none of the threads
 
 
 @cache

@@ -14,13 +14,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from contournode.cores import side_by_side
 from contournode.geometry.grids import Shape
 from contournode.model.arithmetic import Arithmetic, Coding
+from contournode.model.slabs import in_slabs
 from contournode.model.unet import UNet
-
-_VALUES_AT_ONCE = 1_000_000
-_MOST_SLICES = 8  # so that the coarse levels have a share for each core
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,7 @@ class _Layer:
                 values += added_to.slab(slab)
             self._arithmetic.store(values, replace(self._target, zero=0) if added_to else self._target, stored[slab])
 
-        _in_slabs(work, z, stored[0].numel(), stored.device)
+        in_slabs(work, z, stored[0].numel(), stored.device)
         return _Features(stored.__getitem__, (z, y, x))
 
 
@@ -138,7 +135,7 @@ class _StepUp:
                 values[-1] += last - inner
             take(slab, functional.leaky_relu_(values))
 
-        _in_slabs(work, coarse.shape[0] + dz, z * rows * columns * self.channels, self._device)
+        in_slabs(work, coarse.shape[0] + dz, z * rows * columns * self.channels, self._device)
 
 
 class _DecoderLevel:
@@ -237,10 +234,3 @@ def _upsampled(values: Tensor, dim: int, stride: int, wanted: slice | None = Non
 
 def _empty(arithmetic: Arithmetic, shape: tuple[int, ...]) -> Tensor:
     return torch.empty(shape, dtype=arithmetic.dtype, device=arithmetic.device)
-
-
-def _in_slabs(work: Callable[[slice], None], slices: int, values_in_a_slice: int, device: torch.device) -> None:
-    """A GPU does best with the whole. The slabs do not depend on the number of cores, so neither does the answer."""
-    at_once = min(_VALUES_AT_ONCE // values_in_a_slice, _MOST_SLICES) or 1 if device.type == "cpu" else slices
-    slabs = [slice(first, min(first + at_once, slices)) for first in range(0, slices, at_once)]
-    list((side_by_side if torch.get_num_threads() == 1 else map)(work, slabs))

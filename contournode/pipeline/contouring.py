@@ -1,9 +1,10 @@
 """The one pipeline, which the service, the command and the Python API all run: an image in, a structure set out."""
 
 from collections.abc import Collection, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,21 +94,9 @@ class Pipeline:
                 thorax = find_thorax(self._models[_LOCATOR], found.image)
             skin = pool.submit(body_field, found.image, thorax.rough_organs.values())
             outline = pool.submit(lambda: trace_resampled(skin.result(), stack))
-            settling, taken_up = Settling(self._registry, needed, skin, pool), dict[RegisteredModel, Future[None]]()
-            doubts: dict[RegisteredModel, Future[dict[str, Uncertainty]]] = {}
-            for member in members:
-                with found.timed("shapes"):
-                    for need in member.needs:
-                        taken_up[self._registry.drawn_by[need]].result()
-                absent = self._ruled_out(member, found, thorax)
-                is_sought = absent.keys() < set(self._labels(member))
-                inference = Inference(member, self._models[member.folder], found, thorax) if is_sought else None
-                taken_up[member] = in_order.submit(self._take_up, member, inference, absent, found, thorax, settling)
-                if inference:
-                    doubts[member] = in_order.submit(inference.uncertainties)
+            settling = Settling(self._registry, needed, skin, pool)
+            doubts = self._run_models(members, found, thorax, settling, in_order)
             with found.timed("shapes"):
-                for each in taken_up.values():
-                    each.result()
                 has_sought = not set(ARTERIES).isdisjoint([*found.shapes, *found.absent])
                 calcium = score_calcium(hu, stack, found.shapes) if has_sought else None
                 settling.finish(found)
@@ -116,8 +105,7 @@ class Pipeline:
             with found.timed("polygons"):
                 traced = {BODY.name: outline.result()} | self._trace(needed, members, found)
         with found.timed("flags"):
-            for member, doubt in doubts.items():
-                found.uncertainties |= {name: doubt.result()[name] for name in self._labels(member)}
+            found.uncertainties = {name: doubt.result()[name] for name, doubt in doubts.items()}
             unsought = {name: o for name, o in thorax.rough_organs.items() if name not in found.absent}
             scan_flags = flag_scan(found.image, stack, unsought | found.regions, traced[BODY.name], thorax.corners_mm)
             drawn = self._described(traced, found)
@@ -166,6 +154,40 @@ class Pipeline:
             else:
                 wanted.append(name)
         return wanted, notes
+
+    def _run_models(
+        self,
+        members: Sequence[RegisteredModel],
+        found: Findings,
+        thorax: Thorax,
+        settling: Settling,
+        in_order: Executor,
+    ) -> dict[str, Future[dict[str, Uncertainty]]]:
+        """Returns once all their answers are taken up. How unsure each model is of its labels may still be to come."""
+        taken_up, doubts = dict[RegisteredModel, Future[None]](), {}
+
+        @cache
+        def begun(member: RegisteredModel) -> tuple[Inference | None, dict[str, Note]]:
+            absent = self._ruled_out(member, found, thorax)
+            is_sought = absent.keys() < set(self._labels(member))
+            return Inference(member, self._models[member.folder], found, thorax) if is_sought else None, absent
+
+        for index, member in enumerate(members):
+            if member.needs and (ready := [later for later in members[index:] if not later.needs]):
+                begun(ready[0])  # in the time that it takes to draw what this one needs
+            with found.timed("shapes"):
+                for need in member.needs:
+                    taken_up[self._registry.drawn_by[need]].result()
+            inference, absent = begun(member)
+            if inference:
+                inference.refine()
+            taken_up[member] = in_order.submit(self._take_up, member, inference, absent, found, thorax, settling)
+            if inference:
+                doubts |= dict.fromkeys(self._labels(member), in_order.submit(inference.uncertainties))
+        with found.timed("shapes"):
+            for each in taken_up.values():
+                each.result()
+        return doubts
 
     def _ruled_out(self, member: RegisteredModel, found: Findings, thorax: Thorax) -> dict[str, Note]:
         """Those of its structures that are not to be sought, each with the reason."""

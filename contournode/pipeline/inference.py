@@ -1,7 +1,7 @@
 """Running one model where its structures lie, and further wherever they reach the edge of that."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -44,7 +44,7 @@ Faces = NDArray[np.bool_]  # of a box: the low and the high one along x, y and z
 
 
 class Inference:
-    """Making one runs the networks. `shapes` does the rest, and can do so while the next model's networks run."""
+    """Making one runs the first network, and `refine` the others. `shapes` can run beside the next model's."""
 
     def __init__(self, member: RegisteredModel, model: Model, found: Findings, thorax: Thorax) -> None:
         self._model, self._found, self._thorax = model, found, thorax
@@ -52,17 +52,19 @@ class Inference:
         self._is_trunk = member.region is SearchRegion.TRUNK and CATALOGUE.keys() >= set(member.manifest.labels)
         self._scan_mm = _limits_mm(found.image.lattice.corners_mm())
         corners_mm = _first_corners_mm(member, found, thorax)
-        stages = model.segment_by_stage(found.image, corners_mm, narrowing=self._is_trunk)
-        answers: list[Volume] = []
+        self._stages = model.segment_by_stage(found.image, corners_mm, narrowing=self._is_trunk)
+        self._answers: list[Volume] = []  # the logits of each stage so far
+        self._run(1)
         # The locator has sized the thorax and the trunk. Elsewhere a coarse stage can spare the fine one a second run.
         if len(model.networks) > 1 and member.region not in (SearchRegion.THORAX, SearchRegion.TRUNK):
-            answers = self._run(islice(stages, 1))
             grid = grid_within(found.image.lattice, corners_mm, model.networks[-1].stage.spacing_mm)
-            rough = regions_from(answers[0], model.manifest.labels)
+            rough = regions_from(self._answers[0], model.manifest.labels)
             reached = self._reached({name: each.main_pieces(least_share=1) for name, each in rough.items()}, grid)
             if (wider_mm := self._widened_mm(grid, reached, _WIDENINGS_MM[0])) is not None:
-                answers, stages = [], model.segment_by_stage(found.image, wider_mm)
-        self._answers = answers + self._run(stages)  # the logits of each stage
+                self._start_again(wider_mm)
+
+    def refine(self) -> None:
+        self._run(None)
 
     def shapes(self, crf: Backend | None) -> Prediction:
         manifest, cord = self._model.manifest, self._thorax.rough_organs.get("SpinalCord")
@@ -75,8 +77,9 @@ class Inference:
             reached = self._reached(prediction.regions, grid)
             if not widening_mm or (wider_mm := self._widened_mm(grid, reached, widening_mm)) is None:
                 break
-            del logits, self._answers  # the largest tensors of a job
-            self._answers = self._run(self._model.segment_by_stage(self._found.image, wider_mm))
+            del logits  # the largest tensor of a job
+            self._start_again(wider_mm)
+            self.refine()
         for name, faces in reached.items():
             if faces.any():
                 region = prediction.regions[name]
@@ -89,17 +92,20 @@ class Inference:
         answers, self._answers = self._answers, []
         return uncertainties_of(answers, self._model.manifest)
 
-    def _run(self, stages: Iterable[Volume]) -> list[Volume]:
+    def _start_again(self, corners_mm: Floats) -> None:
+        self._answers, self._stages = [], self._model.segment_by_stage(self._found.image, corners_mm)
+
+    def _run(self, stages: int | None) -> None:
         with self._found.timed("networks"), _ONE_NETWORK_AT_A_TIME:
-            answers = list(stages)
-            # Where half precision has overflowed, no label wins, and an organ would only seem to end there.
-            # Each convolution spreads that to more rows, so some of them will do.
-            if not answers[-1].values[:, :, ::4].amax(0).float().sum().isfinite():
-                raise UnsafeScanError(
-                    f"The model {self._model.version} gave values that are not numbers; "
-                    'set device = "cpu" if it ran on a GPU, or else train it again.'
-                )
-        return answers
+            for logits in islice(self._stages, stages):
+                # Where half precision has overflowed, no label wins, and an organ would only seem to end there.
+                # Each convolution spreads that to more rows, so some of them will do.
+                if not logits.values[:, :, ::4].amax(0).float().sum().isfinite():
+                    raise UnsafeScanError(
+                        f"The model {self._model.version} gave values that are not numbers; "
+                        'set device = "cpu" if it ran on a GPU, or else train it again.'
+                    )
+                self._answers.append(logits)
 
     def _reached(self, regions: Mapping[str, Region], searched: Lattice) -> dict[str, Faces]:
         """The faces of the searched box that each region reaches, and past which the scan goes on."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from contournode.cores import side_by_side
 from contournode.geometry.grids import Box, Floats, Grid, Lattice, widened
 from contournode.geometry.volume import Volume
+from contournode.model.slabs import in_slabs
 from contournode.pipeline.pieces import Pieces
 from contournode.results import FlagKind, Note
 
@@ -154,17 +155,25 @@ def best_two(logits: Tensor) -> tuple[Tensor, Tensor]:
 
 def regions_from(logits: Volume, labels: Sequence[str]) -> dict[str, Region]:
     """One region for each label that wins a voxel. No two overlap, however they are then interpolated."""
-    best, second = best_two(logits.values)
+    values, grid = logits.values, logits.lattice
+    assert isinstance(grid, Grid)
+    best, second = values.new_empty((2, *grid.shape))
 
-    def region_of(channel: Tensor) -> Region | None:
-        assert isinstance(logits.lattice, Grid)
-        lead = channel - second
-        # Torch compares far more slowly than it reduces, so the box is found from two projections.
-        in_slices, plane = ((lead.amax(axis) > 0).cpu().numpy() for axis in (1, 0))
-        if (box := _box_of(np.asarray(in_slices.any(axis=1)), plane, margin=2)) is None:
+    def projections(slab: slice) -> tuple[Tensor, Tensor]:
+        """Of each label's lead. Torch compares far more slowly than it reduces."""
+        best[slab], second[slab] = best_two(values[:, slab])
+        lead = values[1:, slab] - second[slab]
+        return lead.amax(2).amax(2), lead.amax(1)
+
+    of_slices, of_planes = zip(*in_slabs(projections, len(best), values[:, 0].numel(), values.device), strict=True)
+    slices, planes = ((lead > 0).cpu().numpy() for lead in (torch.cat(of_slices, 1), reduce(torch.maximum, of_planes)))
+
+    def region_of(index: int) -> Region | None:
+        if (box := _box_of(slices[index], planes[index], margin=2)) is None:
             return None
-        field = lead[box].clamp(0, SURE) + (channel[box] - best[box]).clamp_(min=-SURE)
-        return Region(field.float().cpu().numpy(), logits.lattice.cropped(box))
+        own = values[index + 1][box]
+        field = (own - second[box]).clamp_(0, SURE).add_((own - best[box]).clamp_(min=-SURE))
+        return Region(field.float().cpu().numpy(), grid.cropped(box))
 
-    regions = side_by_side(region_of, logits.values[1 : len(labels) + 1])
+    regions = side_by_side(region_of, range(len(labels)))
     return {label: region for label, region in zip(labels, regions, strict=True) if region}

@@ -11,10 +11,10 @@ from torch import Tensor
 from contournode.geometry.grids import Floats, Grid, box_around
 from contournode.geometry.volume import Volume
 from contournode.model.manifest import Manifest
+from contournode.model.slabs import in_slabs
 from contournode.pipeline.region import best_two
 
 _WINDOW_MM = 15
-_PLANES_AT_ONCE = 8  # few enough to stay in the processor's cache
 _LEAST_PROBABILITY = 0.02  # a faint haze over the whole crop would outweigh a small structure
 _LOGIT_RANGE = 20  # lower ones give denormal numbers, which are slow
 
@@ -55,14 +55,15 @@ def _dice(coarse: Volume, fine: Volume) -> list[float]:
     """For each label, on the coarse voxels that the fine stage also saw."""
     planes, rows, columns = box_around(coarse.lattice, fine.lattice.corners_mm())
 
-    def counts(first: int) -> Tensor:
-        box = slice(first, min(first + _PLANES_AT_ONCE, planes.stop)), rows, columns
+    def counts(slab: slice) -> Tensor:
+        box = slice(planes.start + slab.start, planes.start + slab.stop), rows, columns
         resampled = fine.resample(coarse.lattice, box=box, outside=0)  # where no label then wins
         wins, won = _winning(resampled), _winning(coarse.values[:, *box].float())
         won *= resampled.abs().amax(0).sign()
         return torch.stack([(wins * won).sum((1, 2, 3)), (wins + won).sum((1, 2, 3))])
 
-    shared, sizes = torch.stack([counts(first) for first in range(planes.start, planes.stop, _PLANES_AT_ONCE)]).sum(0)
+    in_a_plane = coarse.values[:, 0, rows, columns].numel()
+    shared, sizes = torch.stack(in_slabs(counts, planes.stop - planes.start, in_a_plane, fine.values.device)).sum(0)
     return list((2 * shared / sizes.clamp_min(1)).tolist())
 
 
@@ -75,8 +76,9 @@ def uncertainties_from(logits: Volume, labels: Sequence[str], limits: Mapping[st
     """Takes the network's answer before the CRF, which makes everything look sure. A quarter of the voxels will do."""
     grid = logits.lattice
     assert isinstance(grid, Grid)
-    slabs = logits.values[:, :, ::2, ::2].split(_PLANES_AT_ONCE, dim=1)
-    sizes, errors = torch.cat([_sizes_and_errors(slab) for slab in slabs], dim=2).double().cpu().numpy()
+    some = logits.values[:, :, ::2, ::2]
+    slabs = in_slabs(lambda slab: _sizes_and_errors(some[:, slab]), some.shape[1], some[:, 0].numel(), some.device)
+    sizes, errors = torch.cat(slabs, dim=2).double().cpu().numpy()
     return {
         label: Uncertainty(grid.heights_mm, size, error, limits.get(label, np.inf))
         for label, size, error in zip(labels, sizes, errors, strict=True)

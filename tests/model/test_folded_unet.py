@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from contournode.errors import ConfigError
 from contournode.formats.dicom.series import files_in, read_scan
 from contournode.geometry.volume import planning_volume
-from contournode.model import arithmetic, folded_unet
+from contournode.model import arithmetic, slabs
 from contournode.model.arithmetic import EightBits, FloatingPoint
 from contournode.model.device import has_fast_integers
 from contournode.model.folded_unet import FoldedUNet
@@ -48,7 +48,7 @@ def folded_logits(unet, how, image):
 @pytest.mark.parametrize("stride", [(1, 2, 2), (2, 2, 2), (2, 1, 1)])
 @pytest.mark.parametrize(("depth", "values"), [(2, 1), (3, 1), (3, 1500), (3, 10**6)])
 def test_folding_and_slabs_give_the_answer_of_one_pass(monkeypatch, kernel, stride, depth, values):
-    monkeypatch.setattr(folded_unet, "_VALUES_AT_ONCE", values)
+    monkeypatch.setattr(slabs, "_VALUES_AT_ONCE", values)
     unet = make_unet(kernel, stride, depth)
     least = stride if depth == 2 else tuple(2 * step for step in stride)
     for shape in ((12, 8, 16), least):

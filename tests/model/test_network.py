@@ -3,7 +3,7 @@ import torch
 
 from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
-from contournode.model import arithmetic, folded_unet
+from contournode.model import arithmetic, slabs
 from contournode.model.network import Network, as_prior
 from contournode.model.stage import Stage
 
@@ -95,5 +95,5 @@ def test_an_input_made_in_slabs_gives_the_answer_of_one_pass(monkeypatch, voxels
     network = Network(make_network().stage, 2, has_prior=True).eval()
     coarse = Volume(torch.randn(3, 8, 8, 8), Grid((1, 1, 1), (4, 4, 4), (8, 8, 8)))
     whole = network(HU, as_prior(coarse).resample(GRID, outside=0)[None])[0]
-    monkeypatch.setattr(folded_unet, "_VALUES_AT_ONCE", voxels)
+    monkeypatch.setattr(slabs, "_VALUES_AT_ONCE", voxels)
     assert torch.allclose(network.predict(Volume(HU[0], GRID), GRID, coarse).values, whole, atol=1e-4)

@@ -2,7 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -290,8 +290,8 @@ def test_a_pretend_gpu_in_mixed_precision_gives_the_cpus_contours(scan, masks, m
     monkeypatch.setattr("contournode.pipeline.contouring.choose_device", lambda _: GPU)
     monkeypatch.setattr(torch, "autocast", autocast)
     threads = partial(ThreadPoolExecutor, initializer=lambda: PretendGpu().__enter__())  # a mode is one thread's
-    for module in ("cores", "pipeline.contouring"):
-        monkeypatch.setattr(f"contournode.{module}.ThreadPoolExecutor", threads)
+    monkeypatch.setattr("contournode.pipeline.contouring.ThreadPoolExecutor", threads)
+    monkeypatch.setattr("contournode.cores._helpers", cache(threads))
     with PretendGpu():
         drawing = Pipeline(ContouringConfig()).contour(scan.hu, scan.stack)
         with pytest.raises(RuntimeError, match="mixes tensors"):

@@ -28,7 +28,9 @@ def test_a_structure_that_the_narrowed_view_cuts_is_sought_again_in_the_whole_tr
     model = folder.load_model(chest.folder, cpu)
 
     def width_of_ribs_mm():
-        prediction = Inference(chest, model, Findings(image, scan.stack), thorax).shapes(None)
+        inference = Inference(chest, model, Findings(image, scan.stack), thorax)
+        inference.refine()
+        prediction = inference.shapes(None)
         return np.ptp(prediction.regions["Ribs"].points_mm[:, 0])
 
     usual_mm = width_of_ribs_mm()

@@ -325,7 +325,7 @@ def _decode(planes: Sequence[Sequence[_Slice]], stack: SliceStack) -> NDArray[np
         for (index, _), pixels in zip(wanted, _pixels_of(wanted), strict=True):
             hu[index] = pixels
 
-    list(side_by_side(place, _by_file((index, plane[0]) for index, plane in enumerate(planes))))
+    side_by_side(place, _by_file((index, plane[0]) for index, plane in enumerate(planes)))
     for wanted in _by_file((index, item) for index, plane in enumerate(planes) for item in plane[1:]):
         for (index, item), pixels in zip(wanted, _pixels_of(wanted), strict=True):
             is_moved = np.abs(stack.origins_mm[index] - item.frame.origin_mm).max() > _GEOMETRY_TOLERANCE_MM
