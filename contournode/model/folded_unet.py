@@ -76,7 +76,7 @@ class _Layer:
                 values += added_to.slab(slab)
             self._arithmetic.store(values, replace(self._target, zero=0) if added_to else self._target, stored[slab])
 
-        in_slabs(work, z, stored[0].numel(), stored.device)
+        in_slabs(work, stored)
         return _Features(stored.__getitem__, (z, y, x))
 
 
@@ -135,7 +135,7 @@ class _StepUp:
                 values[-1] += last - inner
             take(slab, functional.leaky_relu_(values))
 
-        in_slabs(work, coarse.shape[0] + dz, z * rows * columns * self.channels, self._device)
+        in_slabs(work, inner.expand(coarse.shape[0] + dz, z, *inner.shape))
 
 
 class _DecoderLevel:
@@ -158,7 +158,8 @@ class _DecoderLevel:
         def take(slab: slice, values: Tensor) -> None:
             part = _upsampled(_upsampled(_upsampled(biased, 1, z, slab), 3, x), 2, y)
             part.view(len(part), -1).addmm_(self._weight, values.flatten(0, 2).float().T)
-            logits[:, slab] = part
+            wanted = logits[:, slab]
+            wanted.copy_(part[:, *map(slice, wanted.shape[1:])])
             if stored is not None:
                 self._arithmetic.store(values, self._coding, stored[slab])
 
@@ -187,8 +188,8 @@ class FoldedUNet:
             step_up = _StepUp(arithmetic, up, block, source, skips[-2 - step], coding)
             self._decoder.append(_DecoderLevel(arithmetic, step_up, head, coding))
 
-    def logits(self, inputs: Callable[[slice], Tensor], shape: Shape, dtype: torch.dtype) -> Tensor:
-        """The inputs are made a slab at a time, with the channels last. The logits have theirs first."""
+    def logits(self, inputs: Callable[[slice], Tensor], shape: Shape, wanted: Shape, dtype: torch.dtype) -> Tensor:
+        """The inputs come a slab at a time, with the channels last. The logits leave out the padding past `wanted`."""
         skips = [_Features(lambda slab: self._coded(inputs(slab)), shape)]
         for entry, contexts in self._encoder:
             features = entry(skips[-1])
@@ -204,7 +205,7 @@ class FoldedUNet:
             )
             level(features, skip, below, logits, stored)
             features, below = _Features(stored.__getitem__, skip.shape), logits
-        logits = torch.empty((self._classes, *shape), dtype=dtype, device=device)
+        logits = torch.empty((self._classes, *wanted), dtype=dtype, device=device)
         self._decoder[-1](features, skips.pop(), below, logits, None)
         return logits
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,8 @@ class Model:
 
 
 def _near_the_structures(grid: Grid, logits: Volume) -> Grid:
-    found = np.argwhere((logits.values[1:].amax(0) - logits.values[0]).amax(0, keepdim=True).cpu().numpy() > 0)
+    lead = reduce(torch.maximum, logits.values[1:]) - logits.values[0]
+    found = np.argwhere((lead.amax(0, keepdim=True) > 0).cpu().numpy())
     if not len(found):
         return grid
     _, rows, columns = box_around(grid, padded(logits.lattice.to_patient(found), _CONTEXT_MM))

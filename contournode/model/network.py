@@ -97,8 +97,7 @@ class Network(nn.Module):
         is_halved = compact and (len(tiles) > 1 or arithmetic.dtype != torch.float32)
         dtype = torch.float16 if is_halved else torch.float32
         if len(tiles) == 1:
-            logits = self._in_one_pass(image, grid, previous_logits, arithmetic, dtype)
-            return Volume(logits if compact else logits.contiguous(), grid)
+            return Volume(self._in_one_pass(image, grid, previous_logits, arithmetic, dtype).contiguous(), grid)
         logits = image.values.new_empty((self._classes, *grid.shape), dtype=dtype)
         for tile in tiles:
             seen = self._in_one_pass(image, grid.cropped(tile.seen), previous_logits, arithmetic, dtype)
@@ -143,12 +142,10 @@ class Network(nn.Module):
         if isinstance(self.unet, UNet) and self.stage.is_local:
             folded = self._folded or FoldedUNet(self.unet, arithmetic)
             self._folded = folded if self.arithmetic else None  # in training, the weights go on changing
-            logits = folded.logits(inputs, padded.shape, dtype)
-        else:
-            with torch.autocast("cuda", enabled=hu.is_cuda and self.half_precision):
-                logits = self._logits(inputs(slice(0, padded.shape[0]))[None].movedim(-1, 1))[0]
-            logits = logits.to(dtype).contiguous()
-        return logits[:, : grid.shape[0], : grid.shape[1], : grid.shape[2]]
+            return folded.logits(inputs, padded.shape, grid.shape, dtype)
+        with torch.autocast("cuda", enabled=hu.is_cuda and self.half_precision):
+            logits = self._logits(inputs(slice(0, padded.shape[0]))[None].movedim(-1, 1))[0]
+        return logits[:, *whole(grid.shape)].to(dtype)
 
 
 def _standardised(images: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import torch
+from torch import Tensor
 
 from contournode.cores import Answer, side_by_side
 
@@ -10,11 +11,13 @@ _VALUES_AT_ONCE = 1_000_000
 _MOST_SLICES = 8  # so that a coarse volume has a share for each core
 
 
-def in_slabs(
-    work: Callable[[slice], Answer], slices: int, values_in_a_slice: int, device: torch.device
-) -> list[Answer]:
-    """A GPU does best with the whole. The slabs do not depend on the number of cores, so neither does the answer."""
-    at_once = max(min(_VALUES_AT_ONCE // values_in_a_slice, _MOST_SLICES), 1) if device.type == "cpu" else slices
+def in_slabs(work: Callable[[slice], Answer], like: Tensor) -> list[Answer]:
+    """`like` has the slices first, and the size and device of what is worked on. A GPU does best with the whole.
+
+    The slabs do not depend on the number of cores, so neither does the answer.
+    """
+    slices = len(like)
+    at_once = max(min(_VALUES_AT_ONCE // like[0].numel(), _MOST_SLICES), 1) if like.is_cpu else slices
     slabs = [slice(first, min(first + at_once, slices)) for first in range(0, slices, at_once)]
     # Where torch shares out each operation itself, more threads would only get in its way.
     return side_by_side(work, slabs) if torch.get_num_threads() == 1 else list(map(work, slabs))

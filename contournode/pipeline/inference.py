@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 from itertools import islice
 
 import numpy as np
@@ -100,7 +101,7 @@ class Inference:
             for logits in islice(self._stages, stages):
                 # Where half precision has overflowed, no label wins, and an organ would only seem to end there.
                 # Each convolution spreads that to more rows, so some of them will do.
-                if not logits.values[:, :, ::4].amax(0).float().sum().isfinite():
+                if not reduce(torch.maximum, logits.values[:, :, ::4]).float().sum().isfinite():
                     raise UnsafeScanError(
                         f"The model {self._model.version} gave values that are not numbers; "
                         'set device = "cpu" if it ran on a GPU, or else train it again.'

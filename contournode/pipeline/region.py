@@ -163,9 +163,9 @@ def regions_from(logits: Volume, labels: Sequence[str]) -> dict[str, Region]:
         """Of each label's lead. Torch compares far more slowly than it reduces."""
         best[slab], second[slab] = best_two(values[:, slab])
         lead = values[1:, slab] - second[slab]
-        return lead.amax(2).amax(2), lead.amax(1)
+        return lead.amax((2, 3)), lead.amax(1)
 
-    of_slices, of_planes = zip(*in_slabs(projections, len(best), values[:, 0].numel(), values.device), strict=True)
+    of_slices, of_planes = zip(*in_slabs(projections, values.movedim(1, 0)), strict=True)
     slices, planes = ((lead > 0).cpu().numpy() for lead in (torch.cat(of_slices, 1), reduce(torch.maximum, of_planes)))
 
     def region_of(index: int) -> Region | None:

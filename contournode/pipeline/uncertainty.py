@@ -62,8 +62,7 @@ def _dice(coarse: Volume, fine: Volume) -> list[float]:
         won *= resampled.abs().amax(0).sign()
         return torch.stack([(wins * won).sum((1, 2, 3)), (wins + won).sum((1, 2, 3))])
 
-    in_a_plane = coarse.values[:, 0, rows, columns].numel()
-    shared, sizes = torch.stack(in_slabs(counts, planes.stop - planes.start, in_a_plane, fine.values.device)).sum(0)
+    shared, sizes = torch.stack(in_slabs(counts, coarse.values[:, planes].movedim(1, 0))).sum(0)
     return list((2 * shared / sizes.clamp_min(1)).tolist())
 
 
@@ -77,7 +76,7 @@ def uncertainties_from(logits: Volume, labels: Sequence[str], limits: Mapping[st
     grid = logits.lattice
     assert isinstance(grid, Grid)
     some = logits.values[:, :, ::2, ::2]
-    slabs = in_slabs(lambda slab: _sizes_and_errors(some[:, slab]), some.shape[1], some[:, 0].numel(), some.device)
+    slabs = in_slabs(lambda slab: _sizes_and_errors(some[:, slab]), some.movedim(1, 0))
     sizes, errors = torch.cat(slabs, dim=2).double().cpu().numpy()
     return {
         label: Uncertainty(grid.heights_mm, size, error, limits.get(label, np.inf))

@@ -40,7 +40,7 @@ def make_unet(kernel=(1, 3, 3), stride=(2, 2, 2), depth=3):
 
 def folded_logits(unet, how, image):
     return FoldedUNet(unet, how).logits(
-        lambda slab: image[0, :, slab].movedim(0, -1).clone(), image.shape[2:], torch.float
+        lambda slab: image[0, :, slab].movedim(0, -1).clone(), image.shape[2:], image.shape[2:], torch.float
     )
 
 

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from contournode.anatomy.catalogue import ShapeKind, entry_for
 from contournode.anatomy.structures import AORTA, CORONARIES, can_fit_coronaries
 from contournode.cores import side_by_side
 from contournode.geometry.volume import Volume
+from contournode.model.slabs import in_slabs
 from contournode.pipeline.checks.impossible import refuse_wrong_way_round
 from contournode.pipeline.region import SURE, Region, bounding_box, holes_in_slices, regions_from
 from contournode.pipeline.shapes.coronaries import Artery, Coronaries, fit_coronaries
@@ -39,7 +41,9 @@ def shapes_from(logits: Volume, labels: Sequence[str], spine_x_mm: float | None 
     # Not to the aorta, though: it would grow out along each artery, which would then start too late.
     aorta = solid_logits.values[solids.index(AORTA) + 1]
     aorta -= _AORTA_YIELDS * (logits.values[channels].amax(0) - aorta).clamp_min(0)
-    probabilities = logits.values.softmax(0)[channels].float()
+    values = logits.values
+    slabs = in_slabs(lambda slab: values[:, slab].float().softmax(0)[channels], values.movedim(1, 0))
+    probabilities = torch.cat(slabs, dim=1)
     evidence = {name: Volume(probabilities[n : n + 1], logits.lattice) for n, name in enumerate(coronaries)}
     return Prediction(postprocessed(regions_from(solid_logits, solids), spine_x_mm), evidence)
 
