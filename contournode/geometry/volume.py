@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from contournode.geometry.grids import Box, Floats, Lattice, SliceStack, map_axes, map_indices, whole
+from contournode.geometry.slabs import shared_out
 
 _PLANNING_PIXEL_MM = 1.0
 _PLANNING_SLICE_MM = 3.05
@@ -50,7 +51,8 @@ class Volume:
         values = source.new_empty(shape, dtype=dtype).movedim(channels_at, 0)
         # A few slices at a time, so that a whole scan never exists as floats.
         slices_at_once = max(_VALUES_AT_ONCE // max(source[:, 0].numel(), values[:, 0].numel()), _SLICES_AT_ONCE)
-        for first in range(0, values.shape[1], slices_at_once):
+
+        def fill(first: int) -> None:
             part = slice(first, first + slices_at_once)
             z = _Taps.at(wanted[0][part], sizes[0], source.device, dtype)
             planes = source[:, z.used].movedim(0, channels_at)
@@ -58,6 +60,8 @@ class Volume:
             for axis, taps in sorted(enumerate((z, y, x)), key=lambda each: 1 if each[0] == 2 else each[1].growth):
                 planes = taps.interpolate(planes, first_dim + axis)
             values[:, part] = planes.movedim(channels_at, 0)
+
+        shared_out(fill, range(0, values.shape[1], slices_at_once))
         for axis in range(3):
             if len(past := np.flatnonzero(np.abs(wanted[axis] - (sizes[axis] - 1) / 2) > sizes[axis] / 2 + 0.001)):
                 values.index_fill_(axis + 1, torch.tensor(past, device=source.device), outside)
@@ -120,9 +124,10 @@ def planning_volume(hu: NDArray[np.int16], stack: SliceStack) -> Volume:
     values = torch.from_numpy(np.ascontiguousarray(hu))
     if rows == columns == 1 and len(groups) == len(hu):
         return Volume(values[None], stack)
-    slabs = [
-        pixels_averaged(values[group].float().mean(0, keepdim=True), rows, columns).round().short() for group in groups
-    ]
+    slabs = shared_out(
+        lambda group: pixels_averaged(values[group].float().mean(0, keepdim=True), rows, columns).round().short(),
+        groups,
+    )
     return Volume(torch.stack(slabs, dim=1), stack.merged(groups, rows, columns))
 
 

@@ -15,8 +15,8 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from contournode.geometry.grids import Shape
+from contournode.geometry.slabs import in_slabs
 from contournode.model.arithmetic import Arithmetic, Coding
-from contournode.model.slabs import in_slabs
 from contournode.model.unet import UNet
 
 

@@ -86,9 +86,9 @@ class Pipeline:
         wanted, passed_over = self._wanted(template.needs if template else only, sex)
         needed = self._registry.needed_for(wanted)
         members = [member for member in self._registry.members if needed & set(self._labels(member))]
-        found = Findings(planning_volume(hu, stack), stack, sees_a_circle(hu, stack))
         # This thread runs the networks. Meanwhile one more takes up their answers in order, and a pool does the rest.
         with self._torch_threads(), ThreadPoolExecutor(thread_count()) as pool, ThreadPoolExecutor(1) as in_order:
+            found = Findings(planning_volume(hu, stack), stack, sees_a_circle(hu, stack))
             with found.timed("locate"):
                 found.image = Volume(found.image.values.to(self._device), found.image.lattice)
                 thorax = find_thorax(self._models[_LOCATOR], found.image)

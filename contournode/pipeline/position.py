@@ -14,6 +14,7 @@ from torch import Tensor
 
 from contournode.anatomy.structures import AIR_HU
 from contournode.geometry.grids import Floats, Grid
+from contournode.geometry.slabs import shared_out
 from contournode.geometry.volume import Volume, pixels_averaged
 from contournode.pipeline.pieces import Mask, Pieces
 from contournode.pipeline.region import bounding_box, dilated, eroded
@@ -116,8 +117,8 @@ def averaged(image: Volume) -> Volume:
         for spacing, size in zip(stack.pixel_spacing_mm, stack.shape[1:], strict=True)
     )
     if rows * columns > 1:
-        slabs = (slab.clamp(AIR_HU, 1000) for slab in image.values[0].split(4))
-        binned = torch.cat([pixels_averaged(slab, rows, columns) for slab in slabs])
+        slabs = image.values[0].split(4)
+        binned = torch.cat(shared_out(lambda slab: pixels_averaged(slab.clamp(AIR_HU, 1000), rows, columns), slabs))
         image = Volume(binned[None], stack.binned(rows, columns))
     grid = Grid.covering(image.lattice.corners_mm(), (_VOXEL_MM,) * 3)
     return Volume(image.resample(grid, outside=AIR_HU), grid)

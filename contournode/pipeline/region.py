@@ -12,8 +12,8 @@ from torch import Tensor
 
 from contournode.cores import side_by_side
 from contournode.geometry.grids import Box, Floats, Grid, Lattice, widened
+from contournode.geometry.slabs import in_slabs
 from contournode.geometry.volume import Volume
-from contournode.model.slabs import in_slabs
 from contournode.pipeline.pieces import Pieces
 from contournode.results import FlagKind, Note
 

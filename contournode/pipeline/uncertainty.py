@@ -9,9 +9,9 @@ from scipy import ndimage
 from torch import Tensor
 
 from contournode.geometry.grids import Floats, Grid, box_around
+from contournode.geometry.slabs import in_slabs
 from contournode.geometry.volume import Volume
 from contournode.model.manifest import Manifest
-from contournode.model.slabs import in_slabs
 from contournode.pipeline.region import best_two
 
 _WINDOW_MM = 15

@@ -6,8 +6,9 @@ from safetensors.torch import load_file, save_file
 
 from contournode.errors import ConfigError
 from contournode.formats.dicom.series import files_in, read_scan
+from contournode.geometry import slabs
 from contournode.geometry.volume import planning_volume
-from contournode.model import arithmetic, slabs
+from contournode.model import arithmetic
 from contournode.model.arithmetic import EightBits, FloatingPoint
 from contournode.model.device import has_fast_integers
 from contournode.model.folded_unet import FoldedUNet

@@ -1,9 +1,10 @@
 import pytest
 import torch
 
+from contournode.geometry import slabs
 from contournode.geometry.grids import Grid
 from contournode.geometry.volume import Volume
-from contournode.model import arithmetic, slabs
+from contournode.model import arithmetic
 from contournode.model.network import Network, as_prior
 from contournode.model.stage import Stage
 

@@ -9,8 +9,8 @@ import torch
 from contournode.anatomy.catalogue import ShapeKind, entry_for
 from contournode.anatomy.structures import AORTA, CORONARIES, can_fit_coronaries
 from contournode.cores import side_by_side
+from contournode.geometry.slabs import in_slabs
 from contournode.geometry.volume import Volume
-from contournode.model.slabs import in_slabs
 from contournode.pipeline.checks.impossible import refuse_wrong_way_round
 from contournode.pipeline.region import SURE, Region, bounding_box, holes_in_slices, regions_from
 from contournode.pipeline.shapes.coronaries import Artery, Coronaries, fit_coronaries
