@@ -7,7 +7,7 @@ from torch import Tensor
 
 from contournode.cores import Answer, Item, side_by_side
 
-_VALUES_AT_ONCE = 1_000_000
+_VALUES_AT_ONCE = 2_000_000
 _MOST_SLICES = 8  # so that a coarse volume has a share for each core
 
 
