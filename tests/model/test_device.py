@@ -6,7 +6,7 @@ import torch
 from contournode.cores import cpu_quota
 from contournode.errors import ConfigError
 from contournode.model import device
-from contournode.model.device import choose_device, naming_lack_of_memory
+from contournode.model.device import choose_device, naming_lack_of_memory, one_thread_for_each_operation
 
 
 @pytest.mark.parametrize(
@@ -62,3 +62,18 @@ def test_bfloat16_is_not_used_where_onednn_is_held_to_older_instructions(
     monkeypatch.delenv("ONEDNN_MAX_CPU_ISA", raising=False)
     monkeypatch.setenv(variable, limit)
     assert device.has_fast_bfloat16.__wrapped__() is is_fast
+
+
+def test_torch_gets_its_threads_back_after_jobs_that_overlap_or_fail():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        first, second = one_thread_for_each_operation(), one_thread_for_each_operation()
+        first.__enter__()
+        with pytest.raises(MemoryError), second:
+            assert torch.get_num_threads() == 1
+            first.__exit__(None, None, None)
+            raise MemoryError
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
