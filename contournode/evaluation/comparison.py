@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from contournode.anatomy.structures import standard_name
+from contournode.cores import side_by_side
 from contournode.evaluation.metrics import DEFAULT_TOLERANCE_MM, Agreement, measure
 from contournode.evaluation.verdicts import Tolerances, Verdict
 from contournode.formats.dicom.rtstruct_reader import read_rois
 from contournode.formats.dicom.scan import Scan
-from contournode.geometry.contours import Roi, rasterise
+from contournode.geometry.contours import Contour, Roi, box_of, rasterise
 
 
 @dataclass(frozen=True)
@@ -52,18 +53,15 @@ def compare_structure_sets(
     """Score each structure that both files have. One that the reference lists but never drew is unknown, not empty."""
     rois = {"reference": read_rois(reference, scan), "test": read_rois(test, scan)}
     wanted, drawn = _by_name([roi for roi in rois["reference"] if roi.contours]), _by_name(rois["test"])
-    agreements = {
-        name: measure(
-            rasterise(roi.contours, scan.stack),
-            rasterise(drawn[key][1].contours, scan.stack),
-            scan.stack,
-            tolerance_mm=tolerance_mm,
-        )
-        for key, (name, roi) in wanted.items()
-        if key in drawn
-    }
+    shared = {name: (roi.contours, drawn[key][1].contours) for key, (name, roi) in wanted.items() if key in drawn}
+
+    def agreement(pair: tuple[Sequence[Contour], Sequence[Contour]]) -> Agreement:
+        box = box_of([*pair[0], *pair[1]], scan.stack)
+        reference_mask, test_mask = (rasterise(contours, scan.stack, box) for contours in pair)
+        return measure(reference_mask, test_mask, scan.stack, box, tolerance_mm=tolerance_mm)
+
     return Comparison(
-        agreements,
+        dict(zip(shared, side_by_side(agreement, shared.values()), strict=True)),
         tuple(roi.structure.name for key, (_, roi) in wanted.items() if key not in drawn),
         tuple(roi.structure.name for key, (_, roi) in drawn.items() if key not in wanted),
         tuple(f"In the {side}: {remark}" for side, own in rois.items() for roi in own for remark in roi.remarks),

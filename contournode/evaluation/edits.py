@@ -8,12 +8,12 @@ import numpy as np
 import shapely
 
 from contournode.anatomy.structures import spelling_key, standard_name
-from contournode.evaluation.metrics import Agreement, Mask, measure
+from contournode.evaluation.metrics import Agreement, measure
 from contournode.formats.dicom.files import describe, read_header, refusing_damage
 from contournode.formats.dicom.rtstruct_reader import read_rois, read_stored_rois
 from contournode.formats.dicom.scan import Scan
-from contournode.geometry.contours import Contour, rasterise
-from contournode.geometry.grids import SliceStack
+from contournode.geometry.contours import Contour, box_of, rasterise
+from contournode.geometry.grids import Floats, SliceStack
 
 # Planning systems round and resample what they import, so an outline that moved no further than this was not edited.
 # At a half, a whole pixel's edit of an outline that follows the pixels' edges would pass for that.
@@ -86,16 +86,18 @@ def _partners(written: Sequence[str], returned: Sequence[str], model_names: Mapp
 def _agreement_if_edited(
     before: Sequence[Contour], after: Sequence[Contour], stack: SliceStack, tolerance_mm: float
 ) -> Agreement | None:
-    drawn, corrected = rasterise(before, stack), rasterise(after, stack)
-    for index in range(len(drawn)):
-        differing = drawn[index] != corrected[index]
-        if differing.any() and not all(_lies_on_outline(differing, contours, index) for contours in (before, after)):
-            return measure(corrected, drawn, stack, tolerance_mm=tolerance_mm)
+    box = box_of([*before, *after], stack)
+    drawn, corrected = rasterise(before, stack, box), rasterise(after, stack, box)
+    for index, differing in enumerate(drawn != corrected, box[0].start):
+        if differing.any():
+            pixels = np.argwhere(differing) + np.array([box[1].start, box[2].start], float)
+            if not all(_lies_on_outline(pixels, contours, index) for contours in (before, after)):
+                return measure(corrected, drawn, stack, box, tolerance_mm=tolerance_mm)
     return None
 
 
-def _lies_on_outline(pixels: Mask, contours: Sequence[Contour], slice_index: int) -> bool:
+def _lies_on_outline(pixels: Floats, contours: Sequence[Contour], slice_index: int) -> bool:
     rings = [np.vstack([each.points, each.points[:1]]) for each in contours if each.slice_index == slice_index]
     outline = shapely.MultiLineString(rings)
     shapely.prepare(outline)
-    return bool(np.all(shapely.dwithin(outline, shapely.points(np.argwhere(pixels).astype(float)), _NOISE_PIXELS)))
+    return bool(np.all(shapely.dwithin(outline, shapely.points(pixels), _NOISE_PIXELS)))

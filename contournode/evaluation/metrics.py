@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from contournode.cores import thread_count
-from contournode.geometry.grids import Floats, SliceStack
+from contournode.geometry.grids import Box, Floats, SliceStack, whole
 
 Mask = NDArray[np.bool_]
 
@@ -39,36 +39,40 @@ class Agreement:
 
 @dataclass(frozen=True, eq=False)
 class _Surface:
-    numbers: NDArray[np.intp]  # ascending; a face has the same one in both masks
+    is_apart: Mask  # the faces that the other mask lacks. Only those need a search, and a corrected contour has few
     centres_mm: Floats
     areas_mm2: Floats
     slice_indices: Floats  # whole for a face within a slice, and halfway for one between slices
     outline_mm: Floats  # the face's length within its slice, and zero for one between slices
 
-    def is_off(self, other: "_Surface") -> Mask:
-        """The faces that the other lacks. Only those need a search, and a corrected contour has few."""
-        return np.asarray(np.append(other.numbers, -1)[np.searchsorted(other.numbers, self.numbers)] != self.numbers)
 
-
-def measure(reference: Mask, test: Mask, stack: SliceStack, *, tolerance_mm: float = DEFAULT_TOLERANCE_MM) -> Agreement:
-    if not reference.shape == test.shape == stack.shape:
+def measure(
+    reference: Mask,
+    test: Mask,
+    stack: SliceStack,
+    box: Box | None = None,
+    *,
+    tolerance_mm: float = DEFAULT_TOLERANCE_MM,
+) -> Agreement:
+    """The masks fill the whole stack, or else that box of it."""
+    box = box or whole(stack.shape)
+    if not reference.shape == test.shape == tuple(axis.stop - axis.start for axis in box):
         raise ValueError("Both masks must have the stack's shape.")
-    reference, test, start = _cropped(reference, test)
+    reference, test, start = _cropped(reference, test, box)
     voxel_ml = stack.thicknesses_mm[start[0] : start[0] + len(test)] * np.prod(stack.pixel_spacing_mm) / 1000
     reference_ml, test_ml, shared_ml = (
         float([np.count_nonzero(plane) for plane in mask] @ voxel_ml) for mask in (reference, test, reference & test)
     )
     if not reference_ml and not test_ml:
         return Agreement(0.0, 0.0, tolerance_mm)
-    wanted, drawn = _surface(reference, start, stack), _surface(test, start, stack)
-    added_path_mm = _added_path_mm(wanted, drawn, tolerance_mm)
+    faces = [[np.diff(mask, axis=axis, prepend=False, append=False) for axis in range(3)] for mask in (reference, test)]
+    wanted, drawn = _surface(faces[0], faces[1], start, stack), _surface(faces[1], faces[0], start, stack)
     if not reference_ml or not test_ml:
+        added_path_mm = float(wanted.outline_mm.sum())
         return Agreement(reference_ml, test_ml, tolerance_mm, dice=0.0, surface_dice=0.0, added_path_mm=added_path_mm)
 
-    directions = [
-        (_surface_distances_mm(source, target), source.areas_mm2)
-        for source, target in ((wanted, drawn), (drawn, wanted))
-    ]
+    (to_drawn_mm, nearest_slices), (to_wanted_mm, _) = _nearest(wanted, drawn), _nearest(drawn, wanted)
+    directions = [(to_drawn_mm, wanted.areas_mm2), (to_wanted_mm, drawn.areas_mm2)]
     close_mm2 = sum(areas[distances <= tolerance_mm + _ROUNDING_MM].sum() for distances, areas in directions)
     x, y, z = _centroid_mm(test, start, stack, voxel_ml) - _centroid_mm(reference, start, stack, voxel_ml)
     return Agreement(
@@ -85,7 +89,7 @@ def measure(reference: Mask, test: Mask, stack: SliceStack, *, tolerance_mm: flo
         shift_x_mm=float(x),
         shift_y_mm=float(y),
         shift_z_mm=float(z),
-        added_path_mm=added_path_mm,
+        added_path_mm=_added_path_mm(wanted, drawn, to_drawn_mm, nearest_slices, tolerance_mm),
     )
 
 
@@ -102,22 +106,26 @@ def within_reference_ends(reference: Mask, test: Mask, stack: SliceStack, *, ins
     return reference & kept, test & kept
 
 
-def _cropped(reference: Mask, test: Mask) -> tuple[Mask, Mask, list[int]]:
+def _cropped(reference: Mask, test: Mask, within: Box) -> tuple[Mask, Mask, list[int]]:
     in_slices = reference.any(axis=(1, 2)) | test.any(axis=(1, 2))
     plane = np.asarray(reference[in_slices].any(axis=0) | test[in_slices].any(axis=0))
     used = [np.flatnonzero(line) for line in (in_slices, plane.any(axis=1), plane.any(axis=0))]
     box = tuple(slice(line[0], line[-1] + 1) if len(line) else slice(0, 0) for line in used)
-    return reference[box].copy(), test[box].copy(), [axis.start for axis in box]
+    return (
+        reference[box].copy(),
+        test[box].copy(),
+        [outer.start + own.start for outer, own in zip(within, box, strict=True)],
+    )
 
 
-def _surface(mask: Mask, start: list[int], stack: SliceStack) -> _Surface:
+def _surface(own: list[Mask], other: list[Mask], start: list[int], stack: SliceStack) -> _Surface:
+    """From where each of the two masks changes, along each axis."""
     row_mm, column_mm = stack.pixel_spacing_mm
-    numbers, indices, areas_mm2, outline_mm = [], [], [], []
+    is_apart, indices, areas_mm2, outline_mm = [], [], [], []
     for axis, length_mm in enumerate((0, column_mm, row_mm)):
-        changes = np.diff(mask, axis=axis, prepend=False, append=False)
-        found = np.flatnonzero(changes)  # many times quicker than np.argwhere
-        faces = np.column_stack(np.unravel_index(found, changes.shape)) + start
-        numbers.append(found + axis * 2**40)
+        found = np.flatnonzero(own[axis])  # many times quicker than np.argwhere
+        faces = np.column_stack(np.unravel_index(found, own[axis].shape)) + start
+        is_apart.append(~other[axis].take(found))
         indices.append(faces - 0.5 * np.eye(3)[axis])
         outline_mm.append(np.full(len(faces), length_mm))
         areas_mm2.append(
@@ -125,7 +133,7 @@ def _surface(mask: Mask, start: list[int], stack: SliceStack) -> _Surface:
         )
     centres = np.concatenate(indices)
     return _Surface(
-        np.concatenate(numbers),
+        np.concatenate(is_apart),
         stack.to_patient(centres),
         np.concatenate(areas_mm2),
         centres[:, 0],
@@ -133,28 +141,36 @@ def _surface(mask: Mask, start: list[int], stack: SliceStack) -> _Surface:
     )
 
 
-def _distances_mm(points_mm: Floats, targets_mm: Floats, *, up_to_mm: float = np.inf) -> Floats:
+def _search(points_mm: Floats, targets_mm: Floats, *, up_to_mm: float = np.inf) -> tuple[Floats, NDArray[np.intp]]:
+    """For each point, the distance to the nearest target, and which that is."""
     if not len(points_mm):
-        return np.zeros(0)
+        return np.zeros(0), np.zeros(0, np.intp)
     tree = KDTree(targets_mm, leafsize=32, compact_nodes=False, balanced_tree=False)
-    return np.asarray(tree.query(points_mm, distance_upper_bound=up_to_mm, workers=thread_count())[0])
+    distances_mm, found = tree.query(points_mm, distance_upper_bound=up_to_mm, workers=thread_count())
+    return np.asarray(distances_mm), np.asarray(found)
 
 
-def _surface_distances_mm(source: _Surface, target: _Surface) -> Floats:
-    distances_mm, is_apart = np.zeros(len(source.numbers)), source.is_off(target)
-    distances_mm[is_apart] = _distances_mm(source.centres_mm[is_apart], target.centres_mm)
-    return distances_mm
+def _nearest(source: _Surface, target: _Surface) -> tuple[Floats, Floats]:
+    """For each of the source's faces, the distance to the target's nearest, and the slice index of that."""
+    distances_mm, slice_indices = np.zeros(len(source.is_apart)), source.slice_indices.copy()
+    distances_mm[source.is_apart], found = _search(source.centres_mm[source.is_apart], target.centres_mm)
+    slice_indices[source.is_apart] = target.slice_indices[found]
+    return distances_mm, slice_indices
 
 
-def _added_path_mm(wanted: _Surface, drawn: _Surface, tolerance_mm: float) -> float:
+def _added_path_mm(
+    wanted: _Surface, drawn: _Surface, distances_mm: Floats, nearest_slices: Floats, tolerance_mm: float
+) -> float:
+    """The nearest face settles it, unless that is within tolerance but off the slice."""
+    is_added = distances_mm > tolerance_mm + _ROUNDING_MM
+    is_asked = (wanted.outline_mm > 0) & ~is_added & (nearest_slices != wanted.slice_indices)
     # A fourth coordinate sets the slices further apart than the tolerance, so one search stays within each slice.
-    apart_mm, is_asked = tolerance_mm + 1, (wanted.outline_mm > 0) & wanted.is_off(drawn)
     points, targets = (
-        np.column_stack([surface.centres_mm, surface.slice_indices * apart_mm])[is_used]
+        np.column_stack([surface.centres_mm[is_used], surface.slice_indices[is_used] * (tolerance_mm + 1)])
         for surface, is_used in ((wanted, is_asked), (drawn, drawn.outline_mm > 0))
     )
-    is_added = np.isinf(_distances_mm(points, targets, up_to_mm=tolerance_mm + _ROUNDING_MM))
-    return float(wanted.outline_mm[is_asked][is_added].sum())
+    is_added[is_asked] = np.isinf(_search(points, targets, up_to_mm=tolerance_mm + _ROUNDING_MM)[0])
+    return float(wanted.outline_mm[is_added].sum())
 
 
 def _centroid_mm(mask: Mask, start: list[int], stack: SliceStack, voxel_ml: Floats) -> Floats:

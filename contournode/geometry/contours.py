@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contournode.anatomy.structures import Structure
-from contournode.geometry.grids import Floats, SliceStack
+from contournode.geometry.grids import Box, Floats, SliceStack, whole
 from contournode.geometry.polygons import nest_by_slice
 from contournode.geometry.rings import Rings
 
@@ -57,27 +57,41 @@ def volume_ml(roi: Roi, stack: SliceStack) -> float:
     return float(Rings.of(rings).areas() @ stack.thicknesses_mm.take(slices) * np.prod(stack.pixel_spacing_mm)) / 1000
 
 
-def rasterise(contours: Sequence[Contour], stack: SliceStack) -> NDArray[np.bool_]:
-    """The voxels whose centres lie inside the contours. The image's edge clips."""
-    voxels = np.zeros(math.prod(stack.shape), dtype=bool)
+def box_of(contours: Sequence[Contour], stack: SliceStack) -> Box:
+    """A tight block of the stack that holds every voxel inside the contours. It may be empty."""
+    if not contours:
+        return whole((0, 0, 0))
+    slices, points = [each.slice_index for each in contours], np.concatenate([each.points for each in contours])
+    ends = np.clip(
+        [(np.min(axis), np.max(axis) + 1) for axis in (slices, *points.T)], 0, np.reshape(stack.shape, (3, 1))
+    )
+    z, y, x = (slice(start, stop) for start, stop in ends.astype(int).tolist())
+    return z, y, x
+
+
+def rasterise(contours: Sequence[Contour], stack: SliceStack, box: Box | None = None) -> NDArray[np.bool_]:
+    """The voxels whose centres lie inside the contours: in the whole stack, or in a box that has all their slices."""
+    box = box or whole(stack.shape)
+    shape = [axis.stop - axis.start for axis in box]
+    voxels = np.zeros(math.prod(shape), dtype=bool)
     if contours:
-        for start, stop in np.sort(_crossings(contours, stack)).reshape(-1, 2).tolist():
+        for start, stop in np.sort(_crossings(contours, box)).reshape(-1, 2).tolist():
             voxels[start:stop] = True
-    return voxels.reshape(stack.shape)
+    return voxels.reshape(shape)
 
 
-def _crossings(contours: Sequence[Contour], stack: SliceStack) -> NDArray[np.intp]:
+def _crossings(contours: Sequence[Contour], box: Box) -> NDArray[np.intp]:
     """The flat index of the first voxel past each place where a ring crosses a row. Every row has an even number."""
+    z, y, x = box
     rings = Rings.of([contour.points for contour in contours])
     # Every edge is taken downwards, so that the two sides of a keyhole's channel cancel exactly.
     is_down = (rings.points[:, 0] < rings.following[:, 0])[:, None]
     tops, bottoms = np.where(is_down, rings.points, rings.following), np.where(is_down, rings.following, rings.points)
-    first_rows, stop_rows = np.clip(np.ceil([tops[:, 0], bottoms[:, 0]]), 0, stack.rows).astype(int)
+    first_rows, stop_rows = np.clip(np.ceil([tops[:, 0], bottoms[:, 0]]), y.start, y.stop).astype(int)
     counts = stop_rows - first_rows
     rows = np.arange(counts.sum()) + np.repeat(first_rows - (np.cumsum(counts) - counts), counts)
     tops, runs = tops.repeat(counts, axis=0), (bottoms - tops).repeat(counts, axis=0)
     crossings = tops[:, 1] + (rows - tops[:, 0]) * runs[:, 1] / runs[:, 0]
     slices = np.repeat([contour.slice_index for contour in contours], rings.counts).repeat(counts)
-    return np.asarray(
-        (slices * stack.rows + rows) * stack.columns + np.ceil(crossings).clip(0, stack.columns).astype(int)
-    )
+    columns = np.ceil(crossings).clip(x.start, x.stop).astype(int) - x.start
+    return np.asarray(((slices - z.start) * (y.stop - y.start) + rows - y.start) * (x.stop - x.start) + columns)

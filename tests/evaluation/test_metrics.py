@@ -99,3 +99,10 @@ def test_tubes_are_scored_inside_the_references_ends():
     assert np.array_equal(reference, block(np.s_[8:12, 5:15, 10:30]))
     assert np.array_equal(test, reference)
     assert not np.any(within_reference_ends(np.zeros_like(BOX), BOX, STACK, inset_mm=9))
+
+
+def test_masks_in_a_box_give_the_figures_of_the_whole_ones():
+    stack = make_stack((0, 1, 3, 6, 10, 15), rows=20, columns=20)
+    reference, test = block(np.s_[2:4, 5:9, 6:12], stack), block(np.s_[3:5, 7:14, 5:9], stack)
+    box = np.s_[1:5, 4:15, 3:13]
+    assert measure(reference[box], test[box], stack, box) == measure(reference, test, stack)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from contournode.anatomy.structures import BODY
-from contournode.geometry.contours import Contour, Roi, rasterise, volume_ml
+from contournode.geometry.contours import Contour, Roi, box_of, rasterise, volume_ml
 from tests.ct_files import make_stack
 from tests.formats.shapes import circle, square
 
@@ -30,3 +30,12 @@ def test_rasterising_agrees_with_shapely_for_rings_that_cross_themselves_and_the
     ring = np.random.default_rng(seed).uniform(-15, 45, (9, 2))
     expected = shapely.contains_xy(shapely.Polygon(ring), *np.indices(STACK.shape[1:]))
     assert np.array_equal(rasterise([Contour(0, ring)], STACK)[0], expected)
+
+
+@given(st.integers(0, 2**32))
+def test_a_tight_box_holds_every_voxel_of_the_whole_mask(seed):
+    random = np.random.default_rng(seed)
+    points = random.uniform(-15, 45, 2) + random.uniform(-8, 8, (2, 5, 2))
+    contours = [Contour(random.integers(2), ring.round(seed % 3)) for ring in points[: random.integers(3)]]
+    box, mask = box_of(contours, STACK), rasterise(contours, STACK)
+    assert np.array_equal(rasterise(contours, STACK, box), mask[box]) and mask[box].sum() == mask.sum()
