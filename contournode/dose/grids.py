@@ -18,8 +18,8 @@ from contournode.folders import AnyPath, files_under
 from contournode.formats.dicom.files import describe, is_dicom, optional, read_header
 from contournode.formats.dicom.rtdose import PLAN_CLASSES, DoseFrames, read_dose_grid
 from contournode.geometry.grids import Floats, SliceStack
-from contournode.record.headers import RT_CLASSES, read_objects
-from contournode.record.objects import StructureSetHeader
+from contournode.record.headers import RT_CLASSES, read_object
+from contournode.record.objects import Header, StructureSetHeader
 from contournode.record.patient import patient_record, record_for_set
 from contournode.record.plan_doses import PlanDose
 from contournode.record.reasons import RecordError, RecordNote, RecordReason
@@ -222,25 +222,30 @@ def read_dose(
     Raises:
         ContournodeError: A file is damaged, no dose can be used, or nothing says which of several is the treatment's.
     """
-    files: list[Path] = []
+    decoded: dict[Path, DoseFrames] = {}
+    headers: list[Header] = []
     for path in map(Path, [paths] if isinstance(paths, str | PathLike) else paths):
-        if not path.is_dir() and not _is_one_of(path, RTDoseStorage, *PLAN_CLASSES):
+        if path.is_dir():
+            headers += filter(None, (_read_if_one_of(each, RT_CLASSES, decoded) for each in files_under(path)))
+        elif header := _read_if_one_of(path, (RTDoseStorage, *PLAN_CLASSES), decoded):
+            headers.append(header)
+        else:
             raise ContournodeError(
                 f"{describe(path)} is not an RTDOSE; give the dose that the planning system exported."
             )
-        files += [each for each in files_under(path) if _is_one_of(each, *RT_CLASSES)] if path.is_dir() else [path]
-    decoded: dict[Path, DoseFrames] = {}
-    headers = read_objects(files, decoded)
     record = patient_record(header for header in headers if not isinstance(header, StructureSetHeader))
-    if structures and record.doses and not add_plans and _is_one_of(Path(structures), RTStructureSetStorage):
-        (own,) = read_objects([Path(structures)])
-        assert isinstance(own, StructureSetHeader)
-        record = record_for_set(own, headers)
+    if structures and record.doses and not add_plans:
+        own = _read_if_one_of(Path(structures), (RTStructureSetStorage,))
+        record = record_for_set(own, headers) if isinstance(own, StructureSetHeader) else record
     return load(record.dose_asked_for(add_plans=add_plans), decoded)
 
 
-def _is_one_of(path: Path, *sop_classes: str) -> bool:
-    return is_dicom(path) and optional(read_header(path), "SOPClassUID") in sop_classes
+def _read_if_one_of(
+    path: Path, sop_classes: Sequence[str], decoded: dict[Path, DoseFrames] | None = None
+) -> Header | None:
+    if is_dicom(path) and optional(dataset := read_header(path), "SOPClassUID") in sop_classes:
+        return read_object(path, dataset, decoded)
+    return None
 
 
 def load(source: PlanDose, decoded: dict[Path, DoseFrames] | None = None) -> Dose:

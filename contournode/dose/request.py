@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from contournode.anatomy.targets import target_kind
+from contournode.cores import side_by_side
 from contournode.dose.caveats import Caveat, CaveatKind
 from contournode.dose.dosimeter import DoseSample, Dosimeter
 from contournode.dose.grids import Dose, read_dose
@@ -160,9 +161,8 @@ def _in_frame(rois: Sequence[Outlines], frame_of_reference_uid: str) -> tuple[li
 def _rows(
     listed: Mapping[str, RoiMatch], metrics: Sequence[Metric], dosimeter: Dosimeter, alpha_beta_gy: float | None
 ) -> tuple[StructureDose, ...]:
-    rows = []
-    for name, rois in listed.items():
-        sample = dosimeter.sample(rois, alpha_beta_gy)
+    rows, samples = [], side_by_side(lambda rois: dosimeter.sample(rois, alpha_beta_gy), listed.values())
+    for (name, rois), sample in zip(listed.items(), samples, strict=True):
         if sample.volume_ml is None:
             continue
         structure = replace(rois.united[0].structure, name=name)
