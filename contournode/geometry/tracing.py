@@ -69,13 +69,13 @@ def trace_samples(
     areas = traced.areas()
     # Pixels finer than the samples add no detail, so up to a usual size they must not change what is kept.
     pixel_mm2 = float(np.prod(stack.pixel_spacing_mm))
-    pixel = max(1, min(rows.step * columns.step, _USUAL_PIXEL_MM2 / pixel_mm2))
-    areas += np.sign(areas) * _CUT_CORNERS_PIXELS * pixel
-    is_kept = np.abs(areas) >= max(_SMALLEST_RING_PIXELS * pixel, least_mm2 / pixel_mm2)
+    cell = min(rows.step * columns.step, max(1, _USUAL_PIXEL_MM2 / pixel_mm2))  # in pixels; under 1 if they are coarse
+    areas += np.sign(areas) * _CUT_CORNERS_PIXELS * cell
+    is_kept = np.abs(areas) >= max(_SMALLEST_RING_PIXELS * max(cell, 1), least_mm2 / pixel_mm2)
     if not is_kept.any():
         return ()
     traced, planes = traced.only(is_kept), planes[is_kept]
-    simplified = traced.simplified(_SIMPLIFY_PIXELS * pixel**0.5).with_areas(areas[is_kept])
+    simplified = traced.simplified(_SIMPLIFY_PIXELS * cell**0.5).with_areas(areas[is_kept])
     # Where rings pass within a fraction of a pixel, moving them can make them cross. The traced ones never do.
     owners = np.unique(planes, return_inverse=True)[1]
     are_apart = np.asarray(shapely.is_simple(shapely.multilinestrings(simplified.lines(), indices=owners)))[owners]

@@ -9,7 +9,7 @@ from contournode.geometry.volume import Volume
 from contournode.pipeline import tracing
 from contournode.pipeline.tracing import cut_off_at, trace_field, trace_resampled
 from tests.ct_files import make_stack
-from tests.pipeline.shapes import ball, region
+from tests.pipeline.shapes import GRID, ball, region
 
 
 @pytest.mark.parametrize("orientation", ["HFS", "FFDL", "tilted"])
@@ -52,3 +52,11 @@ def test_finer_pixels_keep_the_same_specks_and_points():
         stack = make_stack((0, 3), spacing_mm=(pixel_mm, pixel_mm), rows=128, columns=128)
         found_mm.append(stack.to_patient(np.vstack([contour.indices for contour in trace_resampled(field, stack)])))
     assert len(found_mm[0]) > 20 and found_mm[0] == pytest.approx(found_mm[1], abs=1e-3)
+
+
+def test_pixels_coarser_than_the_field_do_not_swell_a_structure():
+    rod, areas_mm2 = region(ball((1, -2, 0), (5, 6, 40))).as_volume(), []
+    for pixel_mm in (GRID.spacing_mm[1], 5):
+        (contour, _) = trace_resampled(rod, make_stack((0, 3), spacing_mm=(pixel_mm, pixel_mm), rows=40, columns=40))
+        areas_mm2.append(abs(signed_area(contour.points)) * pixel_mm**2)
+    assert areas_mm2[1] == pytest.approx(areas_mm2[0], rel=0.04)
