@@ -7,11 +7,14 @@ from scipy import ndimage
 
 from contournode.anatomy.catalogue import CATALOGUE
 from contournode.anatomy.structures import CHAMBERS
+from contournode.geometry.contours import rasterise
 from contournode.geometry.volume import Volume
 from contournode.pipeline.region import IN_SLICE, holes_in_slices
 from contournode.pipeline.shapes.coronaries import Tube
 from contournode.pipeline.shapes.derived import adjust, derive
 from contournode.pipeline.shapes.fields import ShapeError
+from contournode.pipeline.tracing import trace_resampled
+from tests.ct_files import make_stack
 from tests.pipeline.shapes import GRID, POINTS_MM, ball, column, findings, heart_fields, region, regions
 
 X, Y, Z = np.moveaxis(POINTS_MM, -1, 0)
@@ -111,6 +114,14 @@ def test_the_chest_wall_takes_a_whole_rib_and_starts_at_a_sternum_that_lies_off_
     wall = derive(CATALOGUE["Chestwall_L"], found, EVERYWHERE)
     assert wall.points_mm[wall.points_mm[:, 1] < -30, 0].min() == pytest.approx(16 + 15, abs=2.1)
     assert (wall.field_on(GRID) > 0)[(rib_mm > 1.5) & (np.abs(Z) < 50)].all()
+
+
+def test_the_chest_walls_contours_keep_out_of_the_lungs():
+    lung = region(np.minimum.reduce([55 - np.hypot(X, Y) + np.sin(Y / 3), X - 12, 40 - Z, Z + 40]))
+    wall = derived("Chestwall_L", {"Lung_L": lung, "SpinalCord": region(column(0, 50, 6, (-80, 100)))})
+    stack = make_stack((-6, 0, 6), spacing_mm=(0.5, 0.5), rows=320, columns=320)
+    in_wall, in_lung = (rasterise(trace_resampled(each.as_volume(), stack), stack) for each in (wall, lung))
+    assert in_wall.any() and not (in_wall & in_lung).any()
 
 
 def test_the_chest_wall_caps_the_apex_and_goes_on_past_the_base_without_the_clavicle():

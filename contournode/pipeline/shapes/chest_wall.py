@@ -34,6 +34,7 @@ _RIB_BULGE_MM = 5  # into the lung, and so into its hull
 _MOST_NARROWING = 0.25  # of the rib cage, in mm for each mm towards the feet
 _OFF_THE_WALL_MM = 3
 _PAST_THE_LUNGS_EDGE_MM = 8
+_SPARE_LOGITS = 0.5  # about 0.1 mm, since the lung is traced on finer voxels than the rind
 
 
 def chest_wall(
@@ -72,7 +73,7 @@ def chest_wall(
     back_edge_mm = side * cord_mm[:, 0] + _HALF_VERTEBRA_MM
     edge_mm = np.where(in_front, front_edge_mm[:, None, None], back_edge_mm[:, None, None])
     depth_mm = np.subtract(sideways_mm, edge_mm, dtype=np.float32)
-    np.minimum(depth_mm, -in_lung, out=depth_mm)
+    np.minimum(depth_mm, -_SPARE_LOGITS - in_lung, out=depth_mm)
     np.minimum(depth_mm, body.resample(grid, outside=-SURE)[0].cpu().numpy(), out=depth_mm)
     for organ in excluded:
         box = box_around(grid, organ.grid.corners_mm())
