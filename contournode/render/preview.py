@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from contournode import durable
+from contournode.cores import side_by_side
 from contournode.geometry.contours import Roi, volume_ml
 from contournode.geometry.grids import Floats, SliceStack
 from contournode.geometry.image import CtImage
@@ -29,13 +30,16 @@ def save_preview(path: Path, scan: CtImage, rois: Sequence[Roi]) -> None:
     centre_mm = points_mm.get("Heart", everything_mm).mean(axis=0)
     low_mm, high_mm = _extent_mm(points_mm.get("Body", stack.corners_mm()), centre_mm)
     pixel_mm = (high_mm - low_mm)[1:].max() / _HEIGHT
-    slices, views = Slices(scan, rois[::-1]), []  # so that Lungs does not hide which lung is which
-    for name, plane in PLANES.items():
-        size = round((high_mm - low_mm)[plane.across] / pixel_mm), _HEIGHT
-        views.append(paint(slices, plane, centre_mm, (low_mm + high_mm) / 2, pixel_mm, size))
-        ImageDraw.Draw(views[-1]).text((10, 8), name.capitalize(), fill=_INK, font=ImageFont.load_default(16))
+    slices = Slices(scan, rois[::-1])  # so that Lungs does not hide which lung is which
+
+    def view(name: str) -> Image.Image:
+        size = round((high_mm - low_mm)[PLANES[name].across] / pixel_mm), _HEIGHT
+        picture = paint(slices, PLANES[name], centre_mm, (low_mm + high_mm) / 2, pixel_mm, size)
+        ImageDraw.Draw(picture).text((10, 8), name.capitalize(), fill=_INK, font=ImageFont.load_default(16))
+        return picture
+
     with durable.replacing(path) as file:
-        _page(views, rois, stack).save(file, format="PNG")
+        _page(side_by_side(view, PLANES), rois, stack).save(file, format="PNG", compress_level=3)
 
 
 def _points_mm(roi: Roi, stack: SliceStack) -> Floats:
