@@ -81,7 +81,9 @@ def untangled(rings: Sequence[Floats], *, xor: bool = False) -> Sequence[Floats]
     """
     if len(rings) < 2:
         return rings
-    valid = np.array([shapely.Polygon(ring) for ring in rings])
+    valid = np.asarray(shapely.polygons(Rings.of(rings).lines()))
+    if shapely.STRtree(valid).query(valid).shape[1] == len(rings):  # each ring's box meets only itself
+        return rings
     crossed = ~shapely.is_valid(valid)
     valid[crossed] = shapely.make_valid(valid[crossed], method="structure", keep_collapsed=False)
     shapely.prepare(valid)

@@ -31,6 +31,7 @@ from contournode.formats.dicom.scan import Scan
 from contournode.geometry.contours import Contour, Roi, rasterise, rings_by_slice
 from contournode.geometry.grids import Floats, SliceStack
 from contournode.geometry.polygons import untangled
+from contournode.geometry.rings import Rings
 
 _GEOMETRIC_TYPE, _CONTOUR_DATA = Tag("ContourGeometricType"), Tag("ContourData")
 _OFF_PLANE_SLICES = 0.25  # exports round their coordinates; further off than this, they were drawn on other slices
@@ -197,21 +198,23 @@ def _raw(item: Dataset, tag: BaseTag) -> bytes:
 def _on_slices(roi: StoredRoi, stack: SliceStack, path: Path) -> Roi:
     name, placed, remarks = printable(roi.structure.name), [], list(roi.remarks)
     heights: dict[int, float] = {}
-    ends = np.cumsum([len(points_mm) for points_mm in roi.polygons_mm], dtype=int)
-    for indices in np.split(stack.to_index(np.concatenate([np.empty((0, 3)), *roi.polygons_mm])), ends)[:-1]:
-        index = round(indices[:, 0].mean())
-        if not 0 <= index < stack.shape[0]:
+    counts = np.array([len(points_mm) for points_mm in roi.polygons_mm], np.intp)
+    drawn = Rings(stack.to_index(np.concatenate([np.empty((0, 3)), *roi.polygons_mm])), counts)
+    means = np.add.reduceat(drawn.points[:, 0], drawn.firsts) / counts
+    offsets = np.abs(np.array(drawn.limits())[..., 0] - means.round()).max(axis=0)
+    # Rounded, so that a point on a pixel's centre falls on the same side every time.
+    in_plane = Rings(drawn.points[:, 1:].round(6), counts)
+    is_repeated = (counts > 3) & (in_plane.points[drawn.firsts] == in_plane.points[drawn.firsts + counts - 1]).all(1)
+    for points, mean, offset, repeats in zip(in_plane, means.tolist(), offsets, is_repeated, strict=True):
+        if not 0 <= (index := round(mean)) < stack.shape[0]:
             continue
-        offsets = indices[:, 0] - index
         # Two planes of contours on one slice would cancel each other under the even-odd rule.
-        is_second_plane = abs(heights.setdefault(index, offsets.mean()) - offsets.mean()) > 0.1
-        if is_second_plane or np.abs(offsets).max() > _OFF_PLANE_SLICES:
+        if abs(heights.setdefault(index, mean) - mean) > 0.1 or offset > _OFF_PLANE_SLICES:
             raise ContournodeError(
                 f"{describe(path)} has contours of {name} that lie between the CT's slices; "
                 "give the CT that it was drawn on."
             )
-        points = indices[:, 1:].round(6)  # so that a point on a pixel's centre falls on the same side every time
-        placed.append(Contour(index, points[:-1] if len(points) > 3 and np.all(points[0] == points[-1]) else points))
+        placed.append(Contour(index, points[:-1] if repeats else points))
     if beyond := len(roi.polygons_mm) - len(placed):
         remarks.append(f"{name} has outlines past the ends of the CT ({beyond}), which are left out.")
     contours, tangled = [], 0
