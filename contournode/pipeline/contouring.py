@@ -1,12 +1,13 @@
 """The one pipeline, which the service, the command and the Python API all run: an image in, a structure set out."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from contournode.agatston import ARTERIES
@@ -87,7 +88,7 @@ class Pipeline:
         needed = self._registry.needed_for(wanted)
         members = [member for member in self._registry.members if needed & set(self._labels(member))]
         # This thread runs the networks. Meanwhile one more takes up their answers in order, and a pool does the rest.
-        with self._torch_threads(), ThreadPoolExecutor(thread_count()) as pool, ThreadPoolExecutor(1) as in_order:
+        with self._torch_settings(), ThreadPoolExecutor(thread_count()) as pool, ThreadPoolExecutor(1) as in_order:
             found = Findings(planning_volume(hu, stack), stack, sees_a_circle(hu, stack))
             with found.timed("locate"):
                 found.image = Volume(found.image.values.to(self._device), found.image.lattice)
@@ -104,11 +105,11 @@ class Pipeline:
                     _leave_out_a_mans_breasts(found)
             with found.timed("polygons"):
                 traced = {BODY.name: outline.result()} | self._trace(needed, members, found)
-        with found.timed("flags"):
-            found.uncertainties = {name: doubt.result()[name] for name, doubt in doubts.items()}
-            unsought = {name: o for name, o in thorax.rough_organs.items() if name not in found.absent}
-            scan_flags = flag_scan(found.image, stack, unsought | found.regions, traced[BODY.name], thorax.corners_mm)
-            drawn = self._described(traced, found)
+            with found.timed("flags"):
+                found.uncertainties = {name: doubt.result()[name] for name, doubt in doubts.items()}
+                organs = {name: o for name, o in thorax.rough_organs.items() if name not in found.absent}
+                scan_flags = flag_scan(found.image, stack, organs | found.regions, traced[BODY.name], thorax.corners_mm)
+                drawn = self._described(traced, found)
         notes = (
             *(Note(None, NoteKind.SCAN, text) for text in scan_notes),
             *self._unevaluated(members, needed & drawn.keys()),
@@ -126,13 +127,17 @@ class Pipeline:
             result = replace(result, structures=with_every_cause_flagged(result.structures))
         return kept_apart(result, clinic_rois) if clinic_rois else result
 
-    def _torch_threads(self) -> AbstractContextManager[None]:
-        """A network that cannot be cut into slabs needs torch's own threads."""
-        in_slabs = all(
+    @contextmanager
+    def _torch_settings(self) -> Iterator[None]:
+        """The caller's modes would hold in its own thread and not in the helpers, so a job does without them."""
+        # A network that cannot be cut into slabs needs torch's own threads.
+        in_slabs = self._device.type == "cuda" or all(
             not model.segmenter and all(stage.is_local for stage in model.manifest.stages)
             for model in self._models.values()
         )
-        return one_thread_for_each_operation() if in_slabs or self._device.type == "cuda" else nullcontext()
+        threads = one_thread_for_each_operation() if in_slabs else nullcontext()
+        with threads, torch.inference_mode(False), torch.autocast(self._device.type, enabled=False):
+            yield
 
     def _version_of(self, members: Iterable[RegisteredModel]) -> str:
         return "+".join(self._models[member.folder].version for member in members) or self._models[_LOCATOR].version

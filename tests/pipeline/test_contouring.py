@@ -271,6 +271,20 @@ def test_a_fault_in_the_bodys_thread_fails_the_job(tmp_path, monkeypatch):
     assert not (tmp_path / "rs.dcm").exists()
 
 
+def test_the_callers_torch_modes_do_not_reach_a_job(tmp_path, monkeypatch):
+    monkeypatch.setattr("contournode.cores.thread_count", lambda: 2)
+    phantom = read_scan(write_phantom(tmp_path / "ct", shape=(52, 100, 100)))
+
+    def points():
+        pipeline = Pipeline(ContouringConfig(device="cpu", cardiac_substructures=False))
+        (lung,) = pipeline.contour(phantom.hu, phantom.stack, only=["Lung_L"]).rois
+        return np.vstack([contour.points for contour in lung.contours])
+
+    with torch.inference_mode(), torch.autocast("cpu"):
+        in_modes = points()
+    assert np.array_equal(in_modes, points())
+
+
 def assert_same_contours(drawing, masks):
     drawn = masks_of(drawing)
     for name, mask in masks.items():
