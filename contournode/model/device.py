@@ -86,8 +86,9 @@ one_thread_for_each_operation = _ThreadCount().held_to_one
 
 
 def has_fast_integers() -> bool:
-    """Whether torch can convolve in 8 bits on this processor."""
-    return bool(torch.backends.mkldnn.is_available()) and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    """Whether torch can convolve in 8 bits on this processor. It is retiring its quantised operators."""
+    has_operators = torch.backends.mkldnn.is_available() and hasattr(torch.ops.onednn, "qconv3d_pointwise")
+    return bool(has_operators) and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 @contextmanager

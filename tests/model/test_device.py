@@ -77,3 +77,8 @@ def test_torch_gets_its_threads_back_after_jobs_that_overlap_or_fail():
         assert torch.get_num_threads() == 3
     finally:
         torch.set_num_threads(before)
+
+
+def test_a_torch_without_the_8_bit_operators_does_without_them(monkeypatch):
+    monkeypatch.setattr(torch.ops, "onednn", object(), raising=False)
+    assert not device.has_fast_integers()
