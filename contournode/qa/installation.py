@@ -12,7 +12,7 @@ from typing import Self
 from contournode import __version__
 from contournode.config import Config
 from contournode.config.templates import SHIPPED
-from contournode.model.device import has_fast_bfloat16
+from contournode.model.device import has_fast_bfloat16, has_fast_integers
 from contournode.model.folder import model_version, models_in_service, read_manifest
 from contournode.model.stage import FrozenModel
 
@@ -71,8 +71,11 @@ def _digest(text: str) -> str:
 
 
 def _precision(device_name: str) -> str:
-    """Of the models that allow half. A virtual machine can hide bfloat16 under the same processor's name."""
-    return "float16" if device_name == "cuda" else "bfloat16" if has_fast_bfloat16() else "float32"
+    """Of the models that allow less than single. A virtual machine can hide instructions under a processor's name."""
+    if device_name == "cuda":
+        return "float16"
+    floats = "bfloat16" if has_fast_bfloat16() else "float32"
+    return f"{floats} and 8-bit integers" if has_fast_integers() else floats
 
 
 def _processor(device_name: str) -> str:

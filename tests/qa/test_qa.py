@@ -123,7 +123,7 @@ def test_a_scan_that_cannot_be_compared_is_unknown_and_the_rest_are_tested(boxes
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("part", ["version", "weights", "config", "device", "precision"])
+@pytest.mark.parametrize("part", ["version", "weights", "config", "device", "has_fast_bfloat16", "has_fast_integers"])
 def test_the_report_names_what_changed(boxes, capsys, monkeypatch, part):
     folder = Path(shutil.copytree(BUNDLED / "thoracic", "model"))
     Path("contournode.toml").write_text("contouring.thoracic_model = 'model'")
@@ -134,9 +134,10 @@ def test_the_report_names_what_changed(boxes, capsys, monkeypatch, part):
         write_manifest(folder, read_manifest(folder).model_copy(update={"name": "other"}))
     elif part == "config":
         Path("contournode.toml").write_text("contouring = { thoracic_model = 'model', crf = 'off' }")
-    elif part == "precision":
-        part, is_halved = "device", installation.has_fast_bfloat16()
-        monkeypatch.setattr(installation, "has_fast_bfloat16", lambda: not is_halved)
+    elif part.startswith("has_fast"):
+        has = getattr(installation, part)()
+        monkeypatch.setattr(installation, part, lambda: not has)
+        part = "device"
     else:
         monkeypatch.setattr(installation, "_processor", lambda _: "another")
     result = qa(capsys)
