@@ -55,5 +55,13 @@ def fetch_memory_meanwhile() -> None:
         blocks = [np.ones(_BLOCK_BYTES, np.uint8) for _ in range(_LEAST_JOB_BYTES // _BLOCK_BYTES)]
         blocks.clear()
 
-    if thread_count() > 1 and _keeping_freed_memory():
+    if thread_count() > 1 and _keeping_freed_memory() and not _is_memory_limited():
         threading.Thread(target=fetch, daemon=True).start()
+
+
+def _is_memory_limited() -> bool:
+    """Under `ulimit`, what is fetched could leave too little for a library, which would then fail to load."""
+    import resource  # which Windows lacks
+
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return any(limit != resource.RLIM_INFINITY for limit in limits)
