@@ -150,7 +150,12 @@ def _load_networks(folder: Path, manifest: Manifest, device: torch.device) -> tu
             network.load_state_dict(load(path.read_bytes()))
         if stage.name in manifest.eight_bit_stages:
             with _refusing_damage(folder / RANGES):
-                ranges = _ranges_by_weights(folder)[_digest(path)]
+                ranges = _ranges_by_weights(folder).get(_digest(path))
+            if ranges is None:
+                raise ConfigError(
+                    f"{path} does not hold the weights on which {RANGES} was measured; "
+                    f"restore it, or remove eight_bit_stages from {MANIFEST}."
+                )
         network.prepare_for_inference(device, half_precision=manifest.half_precision, ranges=ranges)
         networks.append(network)
     return tuple(networks)
@@ -182,5 +187,5 @@ def _digest(path: Path) -> str:
 def _refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (SafetensorError, RuntimeError, KeyError) as error:
+    except (SafetensorError, RuntimeError) as error:
         raise ConfigError(f"{path} is damaged or not the manifest's network; restore it.") from error

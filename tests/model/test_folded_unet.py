@@ -77,8 +77,10 @@ def test_ranges_that_were_measured_on_other_weights_are_refused(tmp_path):
     weights = load_file(folder / "refine.safetensors")
     weights["unet.encoder.0.0.0.weight"] *= 2
     save_file(weights, folder / "refine.safetensors")
-    with pytest.raises(ConfigError, match=RANGES):
+    with pytest.raises(ConfigError, match=f"{RANGES}.*remove eight_bit_stages"):
         load_model(folder, CPU)
+    write_manifest(folder, read_manifest(folder).model_copy(update={"eight_bit_stages": ()}))
+    assert torch.uint8 not in {network.arithmetic.dtype for network in load_model(folder, CPU).networks}
 
 
 def test_a_manifest_that_names_no_stage_of_its_own_for_8_bits_is_refused():
