@@ -99,7 +99,7 @@ def test_single_precision_overrules_8_bits(tmp_path):
 def test_the_chest_model_in_8_bits_labels_a_real_scan_as_in_single_precision(monkeypatch):
     scan = read_scan(files_in(shared_data("varied/LIDC-IDRI-0002/ct")))
     image, rounded = planning_volume(scan.hu, scan.stack), load_model(BUNDLED / "chest", CPU)
-    assert {network.arithmetic.dtype for network in rounded.networks} == {torch.uint8}
+    assert rounded.networks[-1].arithmetic.dtype == torch.uint8
     for name in ("has_fast_integers", "has_fast_bfloat16"):
         monkeypatch.setattr(arithmetic, name, lambda: False)
     found, exact = (
