@@ -104,9 +104,9 @@ class _StepUp:
     def _composed(self, up_weight: Tensor) -> Tensor:
         # The fine voxels' answer to one coarse voxel of each channel, which is then cut into blocks.
         padding = [2 * reach for reach in self._reach]
-        response: Tensor = functional.conv3d(up_weight, self._of_upsampled, padding=padding)
+        response = functional.conv3d(up_weight, self._of_upsampled, padding=padding)
         (z, y, x), inputs = self.stride, len(up_weight)
-        blocks = response.unflatten(4, (-1, x)).unflatten(3, (-1, y)).unflatten(2, (-1, z)).flip(2, 4, 6)
+        blocks: Tensor = response.unflatten(4, (-1, x)).unflatten(3, (-1, y)).unflatten(2, (-1, z)).flip(2, 4, 6)
         return blocks.permute(3, 5, 7, 1, 0, 2, 4, 6).reshape(-1, inputs, *blocks.shape[2::2])
 
     def _biases(self, shape: Shape) -> Tensor:

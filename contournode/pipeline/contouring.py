@@ -169,7 +169,8 @@ class Pipeline:
         in_order: Executor,
     ) -> dict[str, Future[dict[str, Uncertainty]]]:
         """Returns once all their answers are taken up. How unsure each model is of its labels may still be to come."""
-        taken_up, doubts = dict[RegisteredModel, Future[None]](), {}
+        taken_up: dict[RegisteredModel, Future[None]] = {}
+        doubts: dict[str, Future[dict[str, Uncertainty]]] = {}
 
         @cache
         def begun(member: RegisteredModel) -> tuple[Inference | None, dict[str, Note]]:
