@@ -16,7 +16,7 @@ from contournode.qa.baseline import Baseline, QaContourer, ReferenceScan, scan_d
 from contournode.qa.installation import Difference, Installation
 
 # The same software on the same scan should differ by rounding at most. These follow no standard.
-# One voxel decides the Hausdorff distance, and rounding alone has made it 9 mm.
+# One voxel decides the Hausdorff distance, and rounding alone has made it 8 mm.
 USUAL_TOLERANCE = Tolerance(dice=0.97, mda_mm=0.3, hd_mm=12)
 
 
