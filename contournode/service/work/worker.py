@@ -1,6 +1,6 @@
 """The child process that contours, and keeps the models warm."""
 
-import ctypes
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -41,13 +41,10 @@ def _load(models: Models) -> tuple[str, str]:
     _chosen = lru_cache(MAX_WARM_CHOICES)(lambda choice: models.load_choice(Config(contouring=choice)))
     for choice in reversed(models.choices):  # every one, so that a wrong folder shows at the start
         _chosen(choice)
+    gc.freeze()  # or every few jobs the collector walks all that torch imported
     return _default.model_version, _default.device_name
 
 
 def perform(task: SeriesTask | PhaseTask) -> object:
     """In the child."""
-    try:
-        return task.run(_chosen(task.models) if task.models else _default)
-    finally:
-        # Scans of many sizes leave gaps in the heap, which would add a gigabyte over some dozens of jobs.
-        ctypes.CDLL(None).malloc_trim(0)
+    return task.run(_chosen(task.models) if task.models else _default)
