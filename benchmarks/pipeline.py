@@ -61,10 +61,10 @@ def spread(seconds: list[float]) -> str:
 class Checkout:
     """One version of the product, with a process that keeps its models warm."""
 
-    def __init__(self, folder: Path, first_ct: Path, *, cores: set[int] | None = None) -> None:
+    def __init__(self, folder: Path, first_ct: Path, *, cores: set[int] | None = None, replaying: bool = False) -> None:
         self._environment = os.environ | {"PYTHONPATH": str(folder.resolve()), "CONTOURNODE_CONFIG": os.devnull}
         self._warm = subprocess.Popen(
-            [sys.executable, _HERE / "benchmarks" / "warm_jobs.py"],
+            [sys.executable, _HERE / "benchmarks" / "warm_jobs.py", *["--replaying"] * replaying],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -104,6 +104,14 @@ def in_turns(checkouts: Sequence[Checkout], ct: Path, rounds: int) -> list[Figur
     return [{name: median(values) for name, values in own.items()} for own in seen]
 
 
+def without_networks(folder: Path, ct: Path, rounds: int) -> Figures:
+    """All the rest of a job, some of which would otherwise run beside the networks. A GPU does little to shorten it."""
+    checkout = Checkout(folder, ct, replaying=True)
+    seconds = median(checkout.warm(ct)["warm job, s"] for _ in range(rounds))
+    checkout.close()
+    return {"with the networks' answers given, s": seconds}
+
+
 def report_serial_share(ct: Path, seconds: float) -> None:
     """By Amdahl's law, from the time on one core and on all."""
     cores = os.sched_getaffinity(0)
@@ -127,9 +135,11 @@ def main() -> None:
         scans = options.ct if options.as_stored else [Path(name) / str(n) for n in range(len(options.ct))]
         for source, ct in () if options.as_stored else zip(options.ct, scans, strict=True):
             write_uncompressed(files_in(source), ct)
-        checkouts = [Checkout(folder, scans[-1]) for folder in (_HERE, options.against) if folder]
+        folders = [folder for folder in (_HERE, options.against) if folder]
+        checkouts = [Checkout(folder, scans[-1]) for folder in folders]
         for source, ct in zip(options.ct, scans, strict=True):
-            ours, *others = in_turns(checkouts, ct, options.rounds)
+            timed = zip(in_turns(checkouts, ct, options.rounds), folders, strict=True)
+            ours, *others = (figures | without_networks(folder, ct, options.rounds) for figures, folder in timed)
             print(f"{source}: {len(files_in(ct))} slices, on {checkouts[0].device}")
             for what, value in ours.items():
                 print(f"  {what}: {value:.2f}", *(f"against {o[what]:.2f}, or {value / o[what]:.2f}" for o in others))

@@ -23,7 +23,7 @@ _KEEPING = (
     (_MMAP_THRESHOLD, 32 * 2**20),  # an older glibc refuses the next value, and keeps this one
     (_MMAP_THRESHOLD, 160 * 2**20),  # the few larger blocks would leave holes in the heap
 )
-_MOST_KEPT_BYTES = 1600 * 2**20  # scans of many sizes leave gaps in the heap, which would go on adding to it
+_MOST_KEPT_BYTES = 1750 * 2**20  # scans of many sizes leave gaps in the heap, which would go on adding to it
 _LEAST_JOB_BYTES, _BLOCK_BYTES = 600 * 2**20, 30 * 2**20
 
 

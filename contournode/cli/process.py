@@ -11,6 +11,9 @@ def tune_libraries() -> None:
     # while they wait make a job several times slower when anything else wants a core.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Each scan has convolutions of its own sizes. Keeping more than one job's would only fragment the heap.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "256")
     # NumPy's products here are small, and its own threads would take no notice of a container's CPU limit.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
