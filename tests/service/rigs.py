@@ -234,7 +234,11 @@ class NodeProcess(Rig):
         with (self.folder / "log").open("a") as log:
             root = Path(__file__).parents[2]
             self.process = subprocess.Popen([*self.command, self.config_file], cwd=root, stderr=log, umask=0o022)
-        peers.wait_for(lambda: self.process.poll() is not None or self.data.running_node())
+
+        def has_reported():  # for an instant after it takes the lock, a killed node's report is still there
+            return (report := self.data.running_node()) and report.pid == self.process.pid
+
+        peers.wait_for(lambda: self.process.poll() is not None or has_reported())
         assert self.process.poll() is None, self.log
         self.port = self.data.running_node().port
         return self
