@@ -93,7 +93,7 @@ def _has_contrast(aorta: Region | None, image: Volume) -> bool:
 def _join(field: NDArray[np.float32], room: NDArray[np.float32], grid: Grid, gap_mm: float) -> float:
     """Bridge each piece to the largest, the nearest first, and return the longest bridge's length."""
     pieces = Pieces(field > 0)  # by their faces, so that the outlines join too
-    voxels = np.column_stack(np.unravel_index(np.flatnonzero(field > 0), field.shape))
+    voxels = pieces.indices
     waiting = sorted(np.split(voxels[pieces.owners.argsort(kind="stable")], pieces.sizes.cumsum()[1:-1]), key=len)
     joined, longest_mm = waiting.pop(), 0.0
     for speck in (piece for piece in waiting if len(piece) * grid.voxel_ml < _LEAST_JOINED_ML):
